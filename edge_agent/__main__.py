@@ -1,0 +1,6 @@
+"""Runs the command line as ``python -m edge_agent``."""
+
+from edge_agent.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Spectra, SST images and modes: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Model bundles and the interpreters that run them."""

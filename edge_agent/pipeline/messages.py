@@ -1,0 +1,271 @@
+"""Every message that a gateway publishes or accepts, and the topics they travel on."""
+
+import base64
+import re
+from datetime import UTC, datetime
+from typing import Annotated, ClassVar, Literal, Self
+from urllib.parse import quote
+
+import numpy as np
+from pydantic import AwareDatetime, ConfigDict, Field
+
+from edge_agent.detectors.contract import Condition, ModeBand, ModeReading, Published, Severity
+from edge_agent.signals import Samples
+
+AlarmType = Literal["damage", "anomaly", "impact", "sensor", "system"]
+AlarmEvent = Literal[
+    "raised", "escalated", "updated", "acknowledged", "shelved", "unshelved", "cleared", "reset"
+]
+Action = Literal["acknowledge", "shelve", "unshelve", "reset", "snapshot", "evidence", "resend"]
+
+_TOPIC_SYNTAX = re.compile(r"[/+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff]")
+
+
+def utc(time_s: float) -> datetime:
+    """UTC seconds as a message's time, to the millisecond."""
+    return datetime.fromtimestamp(round(time_s, 3), UTC)
+
+
+def topic_level(text: str) -> str:
+    """Percent-encode what MQTT would read as syntax, so that a name stays one level."""
+    return _TOPIC_SYNTAX.sub(lambda match: quote(match[0], safe=""), text)
+
+
+def topic_prefix(root: str, site: str, gateway: str) -> str:
+    return f"{root}/{topic_level(site)}/{topic_level(gateway)}"
+
+
+class Message(Published):
+    """What every payload holds."""
+
+    retained: ClassVar[bool] = False
+
+    schema_version: Literal[1] = Field(default=1, alias="schema")
+    kind: str
+    site: str
+    gateway: str
+    time: AwareDatetime
+    """When it was measured, in UTC. A label only: order by ``seq``."""
+    simulated: bool
+    """True unless it comes from live sensors."""
+
+    @property
+    def subtopic(self) -> str:
+        return self.kind
+
+    def topic(self, root: str) -> str:
+        return f"{topic_prefix(root, self.site, self.gateway)}/{self.subtopic}"
+
+
+class Durable(Message):
+    """A message that is stored until the broker has it. It may arrive twice or out of order."""
+
+    stream: str = ""
+    """A random name made with the gateway's database."""
+    seq: int = 0
+    """Up by one within a stream, across restarts."""
+    id: str = ""
+    """``stream:seq``; duplicates share it."""
+
+    def numbered(self, stream: str, seq: int) -> Self:
+        return self.model_copy(update={"stream": stream, "seq": seq, "id": f"{stream}:{seq}"})
+
+
+class State(Durable):
+    """The bridge's condition. Sent on each change, and again every 60 s under the same id."""
+
+    retained = True
+
+    kind: Literal["state"] = "state"
+    condition: Condition
+    label: str | None = None
+    reason: str
+    since: AwareDatetime
+    degraded: list[str] = Field(default_factory=list)
+    """Channels with a sensor fault."""
+    valid_for_s: float
+    """Counted from receipt. After that, treat the condition as unknown."""
+
+
+class Alarm(Durable):
+    """One alarm as it stands after ``event``. An episode's messages are its audit trail."""
+
+    retained = True
+
+    kind: Literal["alarm"] = "alarm"
+    type: AlarmType
+    channel: str | None = None
+    """The sensor of a sensor alarm, or the part of the gateway that a system alarm is about."""
+    episode: str
+    """The same from raising to clearing or reset; also names the alarm's evidence."""
+    event: AlarmEvent
+    active: bool
+    acknowledged: bool = False
+    shelved: bool = False
+    shelved_until: AwareDatetime | None = None
+    severity: Severity
+    explanation: str
+    since: AwareDatetime
+    by: str | None = None
+    """Who caused this event, if a person did."""
+    note: str | None = None
+    label: str | None = None
+    """The damage class, or the sensor's fault."""
+    location: str | None = None
+    confidence: float | None = None
+    temperature_c: float | None = None
+    modes: list[ModeReading] = Field(default_factory=list)
+    """Observed against expected. After an impact, ``expected_hz`` is the frequency before it."""
+
+    @property
+    def name(self) -> str:
+        """``<type>[-<channel>]``, by which commands refer to it."""
+        return alarm_name(self.type, self.channel)
+
+    @property
+    def subtopic(self) -> str:
+        return f"alarm/{topic_level(self.name)}"
+
+
+def alarm_name(alarm_type: AlarmType, channel: str | None) -> str:
+    return alarm_type if channel is None else f"{alarm_type}-{channel}"
+
+
+class Summary(Durable):
+    """One minute of data."""
+
+    kind: Literal["summary"] = "summary"
+    duration_s: float
+    """The data that it covers, ending at ``time``."""
+    condition: Condition
+    rms: dict[str, float | None] = Field(default_factory=dict)
+    peak: dict[str, float | None] = Field(default_factory=dict)
+    temperatures_c: dict[str, float | None] = Field(default_factory=dict)
+    temperature_c: float | None = None
+    """The temperature that ``modes`` were judged at."""
+    modes: list[ModeReading] = Field(default_factory=list)
+    """Empty unless a modal window ended in this minute."""
+    probabilities: dict[str, float] = Field(default_factory=dict)
+    """The mean over the minute's judged windows."""
+    scores: dict[str, float] = Field(default_factory=dict)
+
+
+class Baseline(Durable):
+    """The learned modes and their bands against temperature."""
+
+    retained = True
+
+    kind: Literal["baseline"] = "baseline"
+    modes: list[ModeBand]
+    temperature_range_c: tuple[float, float] | None = None
+    smallest_change: float | None = None
+    note: str
+
+
+class Change(Durable):
+    """A start, a stop, or a change of what the gateway judges with."""
+
+    kind: Literal["change"] = "change"
+    what: Literal["started", "stopped", "settings", "model"]
+    detail: str
+    by: str | None = None
+    hashes: dict[str, str] = Field(default_factory=dict)
+    """SHA-256 of the ``model``, ``baseline`` and ``settings`` in force afterwards."""
+
+
+class Assessment(Message):
+    """One detector's finding on one window."""
+
+    kind: Literal["assessment"] = "assessment"
+    detector: str
+    condition: Condition
+    label: str | None = None
+    confidence: float | None = None
+    reason: str | None = None
+    """Why the window was not judged."""
+
+
+class Status(Message):
+    """The gateway's own health. Its last will is this message with ``online`` false."""
+
+    retained = True
+
+    kind: Literal["status"] = "status"
+    online: bool
+    version: str
+    data_age_s: float | None = None
+    stream: str | None = None
+    last_seq: int = 0
+    backlog: int = 0
+    backlog_age_s: float | None = None
+    losses: dict[str, int] = Field(default_factory=dict)
+    """Counts by cause, such as gaps, shed windows and dropped or refused messages."""
+    dropped: list[tuple[int, int]] = Field(default_factory=list)
+    """First and last ``seq`` of ranges that will never be sent."""
+    clock: Literal["synchronised", "unsynchronised", "unknown"] = "unknown"
+    model: str | None = None
+    accelerator: str | None = None
+
+
+class Reply(Message):
+    """A command's outcome, and any data that it asked for."""
+
+    kind: Literal["reply"] = "reply"
+    id: str
+    """The command's id."""
+    ok: bool
+    detail: str
+    media_type: Literal["application/json", "application/zip"] | None = None
+    part: int = 1
+    parts: int = 1
+    data: str | None = None
+    """Base64. Decode each part and join them in order: a ``Waveform``, or an evidence file."""
+
+
+AnyMessage = Annotated[
+    State | Alarm | Summary | Baseline | Change | Assessment | Status | Reply,
+    Field(discriminator="kind"),
+]
+
+
+class Command(Published):
+    """An operator's request to one gateway."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    id: str = Field(min_length=1, max_length=100)
+    """Unique to this request; a repeat is not carried out again."""
+    action: Action
+    by: str = Field(min_length=1, max_length=100)
+    note: str = Field(default="", max_length=2000)
+    expires: AwareDatetime
+    alarm: str | None = Field(default=None, max_length=300)
+    """The alarm's name, ``<type>[-<channel>]``."""
+    episode: str | None = Field(default=None, max_length=300)
+    """Refuse unless the alarm is still in this episode; for ``evidence``, which one to send."""
+    duration_s: float | None = Field(default=None, gt=0)
+    """For ``shelve``."""
+    whole: bool = False
+    """For ``evidence``: the whole file instead of its last waveform."""
+    first_seq: int | None = Field(default=None, ge=1, lt=2**63)
+    """For ``resend``."""
+    last_seq: int | None = Field(default=None, ge=1, lt=2**63)
+
+
+class Waveform(Published):
+    """The data of a reply to ``snapshot`` or ``evidence``."""
+
+    time: AwareDatetime
+    """Of its end."""
+    sample_rate_hz: float = Field(gt=0)
+    channels: list[str] = Field(min_length=1)
+    units: list[str]
+    samples: str
+    """Base64 of little-endian float32, channel after channel."""
+
+    @staticmethod
+    def pack(samples: Samples) -> str:
+        return base64.b64encode(samples.astype("<f4").tobytes()).decode()
+
+    def array(self) -> Samples:
+        return np.frombuffer(base64.b64decode(self.samples), "<f4").reshape(len(self.channels), -1)

@@ -1,0 +1,115 @@
+"""Reads YAML into settings, and turns what is wrong with it into one line."""
+
+import difflib
+import reprlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from edge_agent.errors import UserError
+from edge_agent.settings.base import Section
+
+S = TypeVar("S", bound=Section)
+
+MAX_BYTES = 1_000_000
+_SECRET_WORDS = ("pass", "secret", "token", "host")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_section(section: type[S], path: Path) -> S:
+    """Read ``path`` as ``section``, with paths relative to the file."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise UserError(f"{path}: over {MAX_BYTES:,} bytes, so not a settings file")
+        document = yaml.load(text, _Loader)
+    except OSError as error:
+        raise UserError(f"{path}: cannot read the settings: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        # YAML's own text quotes the line, which may hold a password.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise UserError(f"{path}: not a settings file; save it as UTF-8 YAML") from None
+    if not isinstance(document, dict):
+        raise UserError(f"{path}: holds no settings; start from config.example.yaml")
+    # A heading with every line under it commented out reads as null.
+    document = {key: value for key, value in document.items() if value is not None}
+    try:
+        return section.model_validate(document, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        # A misspelt key is also a missing one; the misspelling is the more useful half.
+        problems = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        described = "; ".join(_describe(section, problem) for problem in problems[:3])
+        raise UserError(f"{path}: {described}") from None
+
+
+def _sections_in(annotation: Any) -> Iterator[type[Section]]:
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from _sections_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+
+
+def _locate(section: type[Section], location: tuple[int | str, ...]) -> tuple[str, list[str]]:
+    """The key as the user wrote it, and the keys that are allowed beside it."""
+    sections, key, allowed = [section], "", list[str]()
+    for step in location:
+        tagged = [
+            each
+            for each in sections
+            if (tag := each.model_fields.get("type")) and step in get_args(tag.annotation)
+        ]
+        if isinstance(step, int):
+            key += f"[{step}]"
+        elif tagged and len(sections) > 1:
+            sections = tagged
+        else:
+            key += f".{step}"
+            fields = {name: field for each in sections for name, field in each.model_fields.items()}
+            allowed = list(fields)
+            sections = list(_sections_in(fields[step].annotation)) if step in fields else []
+    return key.removeprefix("."), allowed
+
+
+def _describe(section: type[Section], problem: ErrorDetails) -> str:
+    key, allowed = _locate(section, problem["loc"])
+    match problem["type"]:
+        case "extra_forbidden":
+            close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), allowed, 1)
+            fix = f"did you mean '{close[0]}'?" if close else f"use one of {', '.join(allowed)}"
+            return f"{key}: unknown key; {fix}"
+        case "missing":
+            return f"{key}: missing; add it as config.example.yaml shows"
+        case "union_tag_not_found":
+            return f"{key}.type: missing; add it as config.example.yaml shows"
+        case "union_tag_invalid":
+            context = problem["ctx"]
+            return f"{key}.type: '{context['tag']}' is not one of {context['expected_tags']}"
+        case "model_type" | "model_attributes_type":
+            return f"{key}: should be a section, with its keys indented under it"
+    fix = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    value = problem["input"]
+    if isinstance(value, dict | list) or any(word in key for word in _SECRET_WORDS):
+        return f"{key}: {fix}".removeprefix(": ")
+    return f"{key}: {reprlib.repr(value)} is not allowed; {fix}"

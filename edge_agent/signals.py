@@ -1,0 +1,137 @@
+"""The values that pass between sources, the pipeline and detectors.
+
+Arrays in them are shared, never copied: whoever makes one does not write to it afterwards.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Samples = NDArray[np.float32]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One vibration channel."""
+
+    name: str
+    unit: str = "g"
+    """``g`` for every acceleration; otherwise the file's own word, or empty if it has none."""
+    full_scale: float | None = None
+    """The magnitude at which the sensor or its input clips, in ``unit``, where that is known."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a source delivers. A live source knows this even while its device is unplugged."""
+
+    channels: tuple[Channel, ...]
+    sample_rate_hz: float
+    """The nominal rate. Blocks carry the true one, which a DAQ may have set higher."""
+    temperatures: tuple[str, ...] = ()
+    simulated: bool = True
+    """True for everything but a live sensor, so for replayed measurements too."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(channel.name for channel in self.channels)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """What one thermometer reported during a block, on its own slower clock."""
+
+    offsets_s: Floats
+    """Rising, from the block's first sample. Negative for a reading taken just before it."""
+    values_c: Floats
+    """NaN where the device itself reports a fault, such as an open thermocouple."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """An unbroken run of raw samples, of any length."""
+
+    samples: Samples
+    """(channels, n) in the layout's order and units. NaN where a channel has no value."""
+    sample_rate_hz: float
+    time_s: float
+    """UTC seconds of the first sample. A label only: it may step either way."""
+    gap_s: float | None = None
+    """None if this continues the block before. Else the time lost between them, 0 if unknown."""
+    temperatures: tuple[Readings, ...] = ()
+    """One for each of the layout's thermometers, or empty when none has anything new."""
+
+    @property
+    def duration_s(self) -> float:
+        return float(self.samples.shape[1] / self.sample_rate_hz)
+
+    def part(self, start: int, stop: int) -> "Block":
+        """Samples ``start`` to ``stop``. Parts that tile the block hold each reading once."""
+        start_s = start / self.sample_rate_hz
+        span_s = (
+            start_s if start else -np.inf,
+            stop / self.sample_rate_hz if stop < self.samples.shape[1] else np.inf,
+        )
+        temperatures = []
+        for readings in self.temperatures:
+            inside = slice(*np.searchsorted(readings.offsets_s, span_s))
+            temperatures.append(
+                Readings(readings.offsets_s[inside] - start_s, readings.values_c[inside])
+            )
+        return Block(
+            self.samples[:, start:stop],
+            self.sample_rate_hz,
+            self.time_s + start_s,
+            None if start else self.gap_s,
+            tuple(temperatures),
+        )
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """Starts a window at each hammer blow."""
+
+    level: float
+    """The least peak that counts as a blow, in the channels' unit."""
+    lead_s: float = 0.0
+    """How much of the window comes before the blow."""
+
+
+@dataclass(frozen=True)
+class WindowSpec:
+    """The windows that a detector judges."""
+
+    channels: tuple[str, ...]
+    sample_rate_hz: float
+    n_samples: int
+    temperatures: tuple[str, ...] = ()
+    trigger: Trigger | None = None
+    """None for windows that follow each other without a pause."""
+
+    @property
+    def duration_s(self) -> float:
+        return self.n_samples / self.sample_rate_hz
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of signal with no gap in it, shaped as a ``WindowSpec`` asks."""
+
+    samples: Samples
+    """(channels, n) in the spec's order and at its rate. Rows not ``usable`` may hold NaN."""
+    sample_rate_hz: float
+    usable: Mask
+    """(channels,) False where the raw samples failed a sensor check."""
+    temperatures_c: Floats
+    """(thermometers,) in the spec's order. NaN where one is stale or faulty."""
+    time_s: float
+    """UTC seconds at the window's end. A label only."""
+    elapsed_s: float
+    """The data clock at the window's end: samples plus gaps. It never runs back, restarts too."""
+
+    @property
+    def duration_s(self) -> float:
+        return float(self.samples.shape[1] / self.sample_rate_hz)
