@@ -1,0 +1,5 @@
+"""Checks that tell a failing sensor from a changing bridge."""
+
+from edge_agent.detectors.quality.monitor import SensorMonitor, screen
+
+__all__ = ["SensorMonitor", "screen"]
