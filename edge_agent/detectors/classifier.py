@@ -1,0 +1,182 @@
+"""The classifier: a model's verdicts, accumulated over windows into a standing and alarms."""
+
+import math
+from dataclasses import dataclass, field
+
+from edge_agent.detectors.contract import Concern, Condition, Finding, SavedState, Standing
+from edge_agent.inference.bundle import Bundle
+from edge_agent.inference.litert import LiteRunner, Runner
+from edge_agent.inference.model import Model, Verdict
+from edge_agent.settings.classifier import ClassifierSettings
+from edge_agent.signals import Layout, Window
+
+_SUSPECT = 1.2
+"""Damage evidence, in windows, that takes `healthy` away: more than one window can give."""
+_CLEARED = 0.5
+_LABEL_MEMORY = 0.75
+
+
+@dataclass
+class _Evidence:
+    damage: float = 0.0
+    """Each window adds its probability of damage, of any label, less its probability of health."""
+    novel: int = 0
+    trust: int = 0
+    """Healthy windows less the others, between 0 and the number that earns `healthy`."""
+    healthy: bool = False
+    suspect: bool = False
+    damaged: bool = False
+    anomalous: bool = False
+    healthy_at_s: float = 0.0
+    votes: list[float] = field(default_factory=list)
+    """For each label, a fading sum of its probability in the windows that spoke for damage."""
+
+
+class Classifier:
+    """A ``Detector``. Raises a ``UserError`` if the bundle does not fit the layout."""
+
+    name = "classifier"
+    armed = True
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        layout: Layout,
+        settings: ClassifierSettings,
+        runner: Runner | None = None,
+    ) -> None:
+        bundle.check_fit(layout, allow_simulated=settings.allow_simulated_model)
+        self._model = Model(bundle, runner or LiteRunner(bundle.model))
+        self.spec = bundle.spec
+        self._id = bundle.id
+        self._settings = settings
+        self._labels = bundle.description.labels
+        self._names = bundle.description.label_names
+        self._healthy = self._names.index(bundle.description.healthy_label)
+        self._strong_level = bundle.description.thresholds.strong_level
+        self._anomaly_windows = settings.anomaly_windows
+        if self.spec.trigger:
+            self._valid_for_s = settings.hammer_valid_for_s
+        else:
+            self._valid_for_s = 3 * self.spec.duration_s + 10
+            lasting = math.ceil(settings.anomaly_after_s / self.spec.duration_s)
+            self._anomaly_windows = max(self._anomaly_windows, lasting)
+        self._evidence = _Evidence()
+
+    def measure(self, window: Window) -> tuple[Verdict, float]:
+        return self._model.assess(window), window.elapsed_s
+
+    def judge(self, measurement: tuple[Verdict, float]) -> Finding:
+        verdict, elapsed_s = measurement
+        condition: Condition = "unknown"
+        label = confidence = None
+        shares = [] if verdict.probabilities is None else verdict.probabilities.tolist()
+        if verdict.cause is None:
+            confidence = max(shares)
+            best = shares.index(confidence)
+            label = self._names[best]
+            if best != self._healthy:
+                condition = "damaged"
+            elif confidence > 0.5:
+                condition = "healthy"
+        if verdict.cause in (None, "unsure"):
+            # Doubt about which damage it is, is no doubt that it is damage.
+            self._weigh_damage(shares)
+        self._weigh_novelty(verdict)
+        self._weigh_trust(condition == "healthy", elapsed_s)
+
+        evidence = self._evidence
+        concern = self._concern()
+        standing, reason = self._standing(verdict, concern)
+        return Finding(
+            condition,
+            standing,
+            reason,
+            self._valid_for_s - (elapsed_s - evidence.healthy_at_s if evidence.healthy else 0.0),
+            label=label,
+            confidence=confidence,
+            declined=verdict.reason or None,
+            concern=concern,
+            probabilities=dict(zip(self._names, shares, strict=False)),
+            scores={
+                "damage_evidence": evidence.damage / self._settings.alarm_windows,
+                "novelty": verdict.novelty,
+                "excitation": verdict.level,
+            },
+        )
+
+    def _weigh_damage(self, shares: list[float]) -> None:
+        evidence, needed = self._evidence, self._settings.alarm_windows
+        step = 1 - 2 * shares[self._healthy]
+        evidence.damage = min(max(evidence.damage + step, 0.0), needed + 1.0)
+        if step > 0:
+            votes = evidence.votes or [0.0] * len(shares)
+            evidence.votes = [
+                _LABEL_MEMORY * vote + share for vote, share in zip(votes, shares, strict=True)
+            ]
+        if evidence.damage >= needed - 0.5:
+            evidence.damaged = True
+        if evidence.damage > _SUSPECT:
+            evidence.suspect = True
+        elif evidence.damage < _CLEARED:
+            evidence.suspect = evidence.damaged = False
+        if not evidence.damage:
+            evidence.votes = []
+
+    def _weigh_novelty(self, verdict: Verdict) -> None:
+        evidence = self._evidence
+        if verdict.cause == "novel" and verdict.level >= self._strong_level:
+            evidence.novel = min(evidence.novel + 1, self._anomaly_windows)
+        elif verdict.cause in (None, "unsure"):
+            evidence.novel = max(evidence.novel - 1, 0)
+        if evidence.novel in (0, self._anomaly_windows):
+            evidence.anomalous = bool(evidence.novel)
+
+    def _weigh_trust(self, healthy: bool, elapsed_s: float) -> None:
+        evidence, needed = self._evidence, self._settings.healthy_windows
+        if elapsed_s - evidence.healthy_at_s > self._valid_for_s:
+            evidence.trust, evidence.healthy = 0, False
+        if healthy:
+            evidence.healthy_at_s = elapsed_s
+        evidence.trust = min(max(evidence.trust + (1 if healthy else -1), 0), needed)
+        if evidence.trust in (0, needed):
+            evidence.healthy = bool(evidence.trust)
+
+    def _concern(self) -> Concern | None:
+        evidence = self._evidence
+        if evidence.damaged:
+            votes = evidence.votes
+            best = max(set(range(len(votes))) - {self._healthy}, key=votes.__getitem__)
+            label = self._labels[best]
+            where = f" at {label.location}" if label.location else ""
+            explanation = f"the vibration matches the damage state {label.name}{where}"
+            severity = label.severity or "major"
+            confidence = votes[best] / sum(votes)
+            return Concern("damage", severity, explanation, label.name, label.location, confidence)
+        if evidence.anomalous:
+            explanation = "strong, lasting vibration fits no state that the model was trained on"
+            return Concern("anomaly", "major", explanation)
+        return None
+
+    def _standing(self, verdict: Verdict, concern: Concern | None) -> tuple[Standing, str]:
+        evidence = self._evidence
+        if concern:
+            return "suspect", concern.explanation
+        if evidence.suspect:
+            return "suspect", "evidence of damage is building"
+        if evidence.novel > max(2, self._anomaly_windows // 2):
+            return "suspect", verdict.reason or "recent vibration fitted no known state"
+        if evidence.healthy:
+            return "healthy", "the vibration matches the healthy state"
+        return "unknown", verdict.reason or "too few healthy windows so far"
+
+    def reset(self) -> None:
+        self._evidence = _Evidence()
+
+    def save(self) -> SavedState:
+        return {**vars(self._evidence), "votes": self._evidence.votes[:], "model": self._id}
+
+    def restore(self, state: SavedState) -> None:
+        if state.get("model") == self._id:
+            fields = {name: state[name] for name in vars(self._evidence)}
+            self._evidence = _Evidence(**{**fields, "votes": list(state["votes"])})

@@ -1,0 +1,11 @@
+"""Every kind of features that a bundle may name."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from edge_agent.features.spectra import FftFeatures, SpectralFeatures, TimeFeatures
+
+FeatureSettings = Annotated[
+    TimeFeatures | FftFeatures | SpectralFeatures, Field(discriminator="type")
+]

@@ -1,0 +1,109 @@
+"""Time series and spectra as network inputs."""
+
+import math
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from pydantic import Field
+
+from edge_agent.features.contract import Extractor, Features
+from edge_agent.signals import Floats, Samples
+
+MAX_FFT = 1 << 22
+_TINY = np.float32(1e-30)
+
+
+def z_score(samples: Samples) -> tuple[Samples, Samples]:
+    """Each row at mean 0 and variance 1, and its standard deviation before that."""
+    n = samples.shape[-1]
+    centred = samples - samples.sum(axis=-1, keepdims=True) / np.float32(n)
+    level = np.sqrt(np.einsum("...i,...i", centred, centred) / np.float32(n))
+    centred /= level[..., None] + _TINY
+    return centred, level
+
+
+def bins_within(band_hz: tuple[float, float], sample_rate_hz: float, n_fft: int) -> slice:
+    step_hz = sample_rate_hz / n_fft
+    last = min(math.floor(band_hz[1] / step_hz + 1e-6), n_fft // 2)
+    return slice(math.ceil(band_hz[0] / step_hz - 1e-6), last + 1)
+
+
+class TimeFeatures(Features):
+    """The girder paper's time domain: one sensor's z-scored samples."""
+
+    type: Literal["time"] = "time"
+
+    def extractor(self, sample_rate_hz: float, n_samples: int) -> Extractor:
+        return lambda samples: z_score(samples)[0]
+
+
+class FftFeatures(Features):
+    """The girder paper's frequency domain: FFT magnitudes of one sensor's z-scored samples."""
+
+    type: Literal["fft"] = "fft"
+    band_hz: tuple[float, float] = (0.0, 200.0)
+    n_fft: int = Field(gt=1, le=MAX_FFT)
+    """A shorter window is padded with zeros."""
+
+    def extractor(self, sample_rate_hz: float, n_samples: int) -> Extractor:
+        bins = bins_within(self.band_hz, sample_rate_hz, self.n_fft)
+
+        def extract(samples: Samples) -> Samples:
+            spectra = np.fft.rfft(z_score(samples)[0], self.n_fft, norm="ortho")
+            return np.abs(spectra[:, bins]).astype(np.float32, copy=False)
+
+        return extract
+
+
+class Segments(Features):
+    """How a window is cut up and transformed for Welch's average."""
+
+    band_hz: tuple[float, float]
+    segment: int = Field(gt=1, le=MAX_FFT)
+    """Samples in each segment. Segments overlap by at least a half."""
+    n_fft: int = Field(gt=1, le=MAX_FFT)
+    taper: Literal["hann", "decay"] = "hann"
+    """``decay`` keeps the start of a segment, where a hammer blow is, and fades its end."""
+
+    def frequencies_hz(self, sample_rate_hz: float) -> Floats:
+        bins = bins_within(self.band_hz, sample_rate_hz, self.n_fft)
+        return np.arange(bins.start, bins.stop, dtype=np.float64) * sample_rate_hz / self.n_fft
+
+    def extractor(self, sample_rate_hz: float, n_samples: int) -> Extractor:
+        """Complex spectra (..., segments, bins) of z-scored samples (..., n)."""
+        bins = bins_within(self.band_hz, sample_rate_hz, self.n_fft)
+        phase = (np.arange(self.segment) + 0.5) / self.segment
+        shape = np.sin(np.pi * phase) if self.taper == "hann" else np.cos(np.pi * phase / 2)
+        taper = (shape**2).astype(np.float32)
+        count = math.ceil(3 * (n_samples - self.segment) / self.segment) + 1
+        starts = np.linspace(0, n_samples - self.segment, count).astype(np.intp)
+
+        def transform(samples: Samples) -> NDArray[np.complex64]:
+            if count == 1:
+                pieces = samples[..., None, :]
+            else:
+                pieces = sliding_window_view(samples, self.segment, axis=-1)[..., starts, :]
+            spectra = np.fft.rfft(pieces * taper, self.n_fft, norm="ortho")
+            return spectra[..., bins].astype(np.complex64, copy=False)
+
+        return transform
+
+
+class SpectralFeatures(Features):
+    """Averaged log-spectra of all channels, and the coherence between them."""
+
+    per_sensor: ClassVar[bool] = False
+    type: Literal["spectral"] = "spectral"
+    segments: Segments
+
+    def extractor(self, sample_rate_hz: float, n_samples: int) -> Extractor:
+        transform = self.segments.extractor(sample_rate_hz, n_samples)
+
+        def extract(samples: Samples) -> Samples:
+            logs = np.log((np.abs(transform(z_score(samples)[0])) ** 2).mean(axis=1) + 1e-12)
+            rows: Samples = (logs - logs.mean(axis=1, keepdims=True)).reshape(1, -1)
+            return rows
+
+        return extract
