@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import quote
@@ -10,7 +11,7 @@ import numpy as np
 from pydantic import AwareDatetime, ConfigDict, Field
 
 from edge_agent.detectors.contract import Condition, ModeBand, ModeReading, Published, Severity
-from edge_agent.signals import Samples
+from edge_agent.signals import Block, Channel, Samples
 
 AlarmType = Literal["damage", "anomaly", "impact", "sensor", "system"]
 AlarmEvent = Literal[
@@ -266,6 +267,16 @@ class Waveform(Published):
     @staticmethod
     def pack(samples: Samples) -> str:
         return base64.b64encode(samples.astype("<f4").tobytes()).decode()
+
+    @classmethod
+    def of(cls, block: Block, channels: Sequence[Channel]) -> Self:
+        return cls(
+            time=utc(block.time_s + block.duration_s),
+            sample_rate_hz=block.sample_rate_hz,
+            channels=[channel.name for channel in channels],
+            units=[channel.unit for channel in channels],
+            samples=cls.pack(block.samples),
+        )
 
     def array(self) -> Samples:
         return np.frombuffer(base64.b64decode(self.samples), "<f4").reshape(len(self.channels), -1)

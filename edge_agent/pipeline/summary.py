@@ -1,0 +1,127 @@
+"""What is gathered over a minute of data for its summary."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edge_agent.detectors.contract import Finding, ModeReading
+from edge_agent.signals import Block, Floats, Layout
+
+
+def _short(value: float) -> float:
+    """Four digits are all that a plot shows, and summaries are most of a gateway's traffic."""
+    return float(f"{value:.4g}")
+
+
+def _named(names: Sequence[str], values: Floats) -> dict[str, float | None]:
+    return {
+        name: _short(value) if np.isfinite(value) else None
+        for name, value in zip(names, values.tolist(), strict=True)
+    }
+
+
+def short_modes(modes: Sequence[ModeReading]) -> list[ModeReading]:
+    return [
+        ModeReading(
+            track=mode.track,
+            frequency_hz=round(mode.frequency_hz, 4),
+            damping_ratio=mode.damping_ratio and round(mode.damping_ratio, 4),
+            expected_hz=mode.expected_hz and round(mode.expected_hz, 4),
+        )
+        for mode in modes
+    ]
+
+
+@dataclass(frozen=True)
+class Levels:
+    duration_s: float
+    rms: dict[str, float | None]
+    peak: dict[str, float | None]
+    temperatures_c: dict[str, float | None]
+
+
+class LevelMeter:
+    """Each channel's RMS and peak about its mean, over the pieces that had no missing value."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._clear()
+
+    def _clear(self) -> None:
+        self.duration_s = 0.0
+        self._energy, self._count = np.zeros((2, len(self._layout.channels)))
+        self._peak = np.full(len(self._layout.channels), np.nan)
+
+    def add(self, piece: Block) -> None:
+        with np.errstate(invalid="ignore", over="ignore"):
+            swing = piece.samples - piece.samples.mean(axis=1, keepdims=True)
+            energy = np.einsum("ij,ij->i", swing, swing)
+        whole = np.isfinite(energy)
+        self._energy += np.where(whole, energy, 0)
+        self._count += whole * swing.shape[1]
+        self._peak = np.fmax(self._peak, np.abs(swing, out=swing).max(axis=1))
+        self.duration_s += piece.duration_s
+
+    def take(self, temperatures_c: Floats) -> Levels:
+        with np.errstate(invalid="ignore"):
+            rms = np.sqrt(self._energy / self._count)
+        names = self._layout.names
+        levels = Levels(
+            round(self.duration_s, 3),
+            _named(names, rms),
+            _named(names, self._peak),
+            _named(self._layout.temperatures, temperatures_c),
+        )
+        self._clear()
+        return levels
+
+
+class _Means:
+    def __init__(self) -> None:
+        self._values: defaultdict[str, list[float]] = defaultdict(list)
+
+    def add(self, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self._values[name].append(value)
+
+    def rounded(self) -> dict[str, float]:
+        means = {name: sum(values) / len(values) for name, values in self._values.items()}
+        return {name: round(mean, 3) for name, mean in means.items() if np.isfinite(mean)}
+
+
+class Digest:
+    """The detectors' findings since the last summary."""
+
+    def __init__(self) -> None:
+        self._probabilities = _Means()
+        self._scores = _Means()
+        self._modal: Finding | None = None
+
+    def add(self, finding: Finding) -> None:
+        self._probabilities.add(finding.probabilities)
+        self._scores.add(finding.scores)
+        if finding.modes:
+            self._modal = finding
+
+    def add_shadow(self, finding: Finding) -> None:
+        """A model on trial shows in the scores alone."""
+        self._scores.add({f"shadow:{label}": p for label, p in finding.probabilities.items()})
+        self._scores.add(
+            {
+                "shadow_declined": float(finding.declined is not None),
+                "shadow_alarm": float(finding.concern is not None),
+            }
+        )
+
+    def fields(self) -> dict[str, Any]:
+        """Its part of a ``Summary``."""
+        modal = self._modal
+        return {
+            "probabilities": self._probabilities.rounded(),
+            "scores": self._scores.rounded(),
+            "modes": short_modes(modal.modes) if modal else [],
+            "temperature_c": modal and modal.temperature_c and round(modal.temperature_c, 2),
+        }

@@ -1,0 +1,53 @@
+"""Keeps what led up to an alarm, so that the finding can be reproduced."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from edge_agent.detectors.contract import Finding, SavedState
+from edge_agent.pipeline.messages import Alarm
+from edge_agent.signals import Block, Layout, Window
+
+T = TypeVar("T", Window, Block)
+
+MAX_EVIDENCE_BYTES = 19_000_000
+_LEG_LENGTH = 12
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The input that decided an alarm: a detector's windows, or raw blocks."""
+
+    alarm: Alarm
+    detector: str
+    """A detector's name, ``sensors`` or ``impact``."""
+    layout: Layout
+    state_before: SavedState
+    windows: tuple[Window, ...] = ()
+    blocks: tuple[Block, ...] = ()
+    history: tuple[tuple[float, Finding], ...] = ()
+    """The detector's latest findings and their times, which reach further back than its windows."""
+
+
+class Trail(Generic[T]):
+    """The latest input of a detector, and its state before that.
+
+    It is kept in two legs, so that the state is saved once a leg and not for every window.
+    """
+
+    def __init__(self, save: Callable[[], SavedState]) -> None:
+        self._save = save
+        self._legs: list[tuple[SavedState, list[T]]] = []
+
+    def add(self, item: T) -> None:
+        """Call before the detector sees ``item``."""
+        room = MAX_EVIDENCE_BYTES // max(1, item.samples.nbytes)
+        if not self._legs or len(self._legs[-1][1]) >= min(_LEG_LENGTH, room // 2):
+            self._legs = [*(self._legs[-1:] if room > 1 else ()), (self._save(), [])]
+        if room:
+            self._legs[-1][1].append(item)
+
+    def take(self) -> tuple[SavedState, tuple[T, ...]]:
+        if not self._legs:
+            return {}, ()
+        return self._legs[0][0], tuple(item for _, items in self._legs for item in items)
