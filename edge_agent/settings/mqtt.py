@@ -1,12 +1,86 @@
 """Settings of the broker connection."""
 
-from edge_agent.settings.base import Section
+import ipaddress
+import re
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from edge_agent.settings.base import Section, SettingsPath
 
 
 class MqttSettings(Section):
     """The ``mqtt`` section."""
 
     host: str = "localhost"
-    port: int | None = None
-    topic_root: str | None = None
+    """The broker's name or address."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """By default 8883 with TLS and 1883 without."""
+    tls: bool | None = None
+    """On unless the host is loopback and no certificate is named. The broker is always verified."""
+    ca_file: SettingsPath | None = None
+    """The authority that signed the broker's certificate; by default the system's authorities."""
+    cert_file: SettingsPath | None = None
+    """This client's certificate, for a broker that asks for one."""
+    key_file: SettingsPath | None = None
+    """Its unencrypted key; by default the systemd credential mqtt-key, or else in cert_file."""
+    username: str | None = Field(default=None, min_length=1, max_length=1000)
+    """The name to log in with."""
+    password_file: SettingsPath | None = None
+    """A file that holds the password; by default the systemd credential mqtt-password."""
+    protocol: Literal["5", "3.1.1"] = "5"
+    """Use 3.1.1 only if the broker needs it: it cannot report a refused message."""
+    keepalive_s: int = Field(default=30, ge=1, le=3600)
+    """A link that answers nothing for this long is replaced."""
+    topic_root: str | None = Field(default=None, max_length=200)
+    """By default shm for live sensors and shm-sim for simulated or replayed data."""
     assessments: bool = False
+    """Also publish each detector's finding on every window. Costs much more data."""
+
+    @property
+    def loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host.lower() == "localhost"
+
+    @property
+    def uses_tls(self) -> bool:
+        if self.tls is None:
+            return not self.loopback or bool(self.ca_file or self.cert_file)
+        return self.tls
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return self.host, self.port or (8883 if self.uses_tls else 1883)
+
+    @field_validator("host")
+    @classmethod
+    def _host_alone(cls, host: str) -> str:
+        if not re.fullmatch(r"[\w.%:-]{1,253}", host) or host.count(":") == 1:
+            raise ValueError("give the name or address alone, and the port under mqtt.port")
+        return host
+
+    @field_validator("protocol", mode="before")
+    @classmethod
+    def _protocol_as_text(cls, protocol: object) -> object:
+        return "5" if protocol in (5, "5.0") else protocol
+
+    @field_validator("topic_root")
+    @classmethod
+    def _plain_topic(cls, root: str | None) -> str | None:
+        if root is not None and not (
+            root.isprintable() and re.fullmatch(r"(?!\$)[^/+#]+(/[^/+#]+)*", root)
+        ):
+            raise ValueError("write it like shm or plant/shm, without +, #, $ or a / at either end")
+        return root
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file; add it")
+        if self.password_file and not self.username:
+            raise ValueError("password_file needs username; add it")
+        if self.tls is False and (self.ca_file or self.cert_file):
+            raise ValueError("certificates need TLS; remove them, or remove tls: false")
+        return self

@@ -1,0 +1,1 @@
+"""The running gateway: threads, watchdog, reload and local control."""

@@ -1,0 +1,1 @@
+"""What a gateway keeps on disk: outbox, history, evidence and models."""

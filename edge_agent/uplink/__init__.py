@@ -1,0 +1,1 @@
+"""The link to the broker: connecting, ordering what is sent, and screening commands."""

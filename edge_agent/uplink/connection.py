@@ -1,0 +1,340 @@
+"""A connection to the broker that keeps coming back.
+
+Every paho call is made on one thread, and each attempt gets a new client. That rules out paho's
+races and deadlocks, and its habit of sending an old connection's messages on the next one.
+"""
+
+import contextlib
+import random
+import secrets
+import selectors
+import socket
+import ssl
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+import paho.mqtt.client as mqtt
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from edge_agent.errors import UserError
+from edge_agent.settings.mqtt import MqttSettings
+from edge_agent.uplink.client import explain, make_client
+
+TOO_LARGE = "larger than the broker accepts"
+_MOST_IN_FLIGHT = 100
+_SLOWEST_BYTES_PER_S = 2000
+_SESSION_S = 30 * 86400
+_SETTLED_S = 10
+
+
+class Outgoing(NamedTuple):
+    """A message to publish at QoS 1."""
+
+    topic: str
+    payload: bytes
+    retain: bool = False
+    token: Any = None
+    """Comes back in ``Answered``."""
+
+
+@dataclass(frozen=True)
+class Connected:
+    """The broker has accepted the connection and answered the subscriptions."""
+
+    link: "Link"
+    refused_topics: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Disconnected:
+    """An attempt failed or a connection ended. What had no answer yet is the caller's to resend."""
+
+    reason: str
+    suspect: Outgoing | None = None
+    """The oldest unanswered message, if the broker hung up rather than fell silent."""
+
+
+@dataclass(frozen=True)
+class Answered:
+    """The broker's answer to a message."""
+
+    message: Outgoing
+    refusal: str | None = None
+
+
+@dataclass(frozen=True)
+class Received:
+    """A message from a subscription. The broker is told that it arrived once it is handled."""
+
+    topic: str
+    payload: bytes
+    retained: bool
+
+
+Event = Connected | Disconnected | Answered | Received
+
+
+class _EndedError(Exception):
+    """The broker ended or refused the connection."""
+
+
+class Link:
+    """One connection's way out. What is published after it has ended goes nowhere."""
+
+    def __init__(self) -> None:
+        self.waiting: deque[Outgoing] = deque()
+        self.bell, self._button = socket.socketpair()
+        self._button.setblocking(False)
+
+    def publish(self, *messages: Outgoing) -> None:
+        """Never waits, and may be called from any thread."""
+        self.waiting.extend(messages)
+        with contextlib.suppress(OSError):
+            self._button.send(b".")
+
+    def end(self) -> None:
+        self._button.close()
+        self.bell.close()
+
+
+class Connection:
+    """Connects in the background, with back-off, and tells ``on_event`` on its own thread.
+
+    With ``lasting`` the broker keeps the subscriptions' messages while this client is away.
+    With ``retain_as_published`` a message counts as retained even when it arrives live (MQTT 5).
+    """
+
+    def __init__(
+        self,
+        settings: MqttSettings,
+        client_id: str,
+        on_event: Callable[[Event], None],
+        *,
+        topics: Sequence[str] = (),
+        will: Callable[[], Outgoing] | None = None,
+        lasting: bool = False,
+        retain_as_published: bool = False,
+        max_packet_bytes: int = 1_000_000,
+    ) -> None:
+        # Unreadable certificates or passwords are refused now rather than at every attempt.
+        make_client(settings, client_id)
+        self.settings, self.client_id, self.on_event = settings, client_id, on_event
+        self.topics, self.will, self.lasting = tuple(topics), will, lasting
+        self.retain_as_published, self.max_packet_bytes = retain_as_published, max_packet_bytes
+        self.link: Link | None = None
+        """None while there is no connection."""
+        self.closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self, timeout_s: float = 2) -> None:
+        """Disconnect. The will is sent unless the broker has answered everything."""
+        self.closing.set()
+        if link := self.link:
+            link.publish()
+            # An attempt that is stuck in DNS or a handshake is left to end by itself.
+            self._thread.join(timeout_s)
+
+    def _run(self) -> None:
+        delay_s = 0.0
+        while not self.closing.wait(delay_s * random.uniform(0.7, 1)):
+            started_s, attempt = time.monotonic(), _Attempt(self)
+            # A failed handshake costs kilobytes of a metered link; an unreachable host, little.
+            longest_s, suspect = 120, None
+            try:
+                attempt.run()
+                return
+            except _EndedError as error:
+                reason, suspect = str(error), attempt.oldest_unanswered
+            except Exception as error:  # noqa: BLE001 - whatever broke, the uplink must go on
+                reason = explain(error, self.settings)
+                if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
+                    longest_s = 10
+            finally:
+                self.link = None
+                attempt.end()
+            if attempt.accepted and time.monotonic() - started_s > _SETTLED_S:
+                delay_s = 0
+            delay_s = min(max(2 * delay_s, 0.1), 1 if self.settings.loopback else longest_s)
+            host, port = self.settings.address
+            if not self.closing.is_set():
+                self.on_event(Disconnected(f"broker {host}:{port}: {reason}", suspect))
+
+
+class _Attempt:
+    """One client, from connecting until the connection ends."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._settings = connection, connection.settings
+        self._link = Link()
+        self._socket: Any = None
+        self._in_flight: dict[int, Outgoing] = {}
+        self._window = _MOST_IN_FLIGHT
+        self._largest_bytes = 2**28
+        self._progress_s = 0.0
+        self._ended: str | None = None
+        self.accepted = False
+
+    @property
+    def oldest_unanswered(self) -> Outgoing | None:
+        return next(iter(self._in_flight.values()), None)
+
+    def run(self) -> None:
+        """Return once the connection is asked to close; raise if it ends otherwise."""
+        client = self._connect()
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._link.bell, selectors.EVENT_READ)
+            selector.register(self._socket, selectors.EVENT_READ)
+            while not self._connection.closing.is_set():
+                self._send(client)
+                writing = selectors.EVENT_WRITE if client.want_write() else 0
+                self._check()
+                selector.modify(self._socket, selectors.EVENT_READ | writing)
+                # TLS may hold bytes that it has already taken from the socket.
+                buffered = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
+                ready = selector.select(0 if buffered else 1)
+                if any(key.fileobj is self._link.bell for key, _ in ready):
+                    self._link.bell.recv(4096)
+                client.loop_read()
+                client.loop_misc()
+        if self.accepted and not self._in_flight and not self._link.waiting:
+            client.disconnect()
+            client.loop_write()
+
+    def end(self) -> None:
+        self._link.end()
+        if self._socket is not None:
+            self._socket.close()
+
+    def _connect(self) -> mqtt.Client:
+        connection, settings = self._connection, self._settings
+        client = make_client(settings, connection.client_id, lasting=connection.lasting)
+        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_publish, client.on_message = self._on_publish, self._on_message
+        client.on_disconnect = self._on_disconnect
+        # With this callback set, paho leaves all writing to ``_send``.
+        client.on_socket_register_write = lambda *_: None
+        client.max_inflight_messages = 0
+        client.connect_timeout = min(settings.keepalive_s, 10)
+        if connection.will:
+            will = connection.will()
+            client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
+        if settings.protocol == "5":
+            asked = Properties(PacketTypes.CONNECT)
+            asked.MaximumPacketSize = connection.max_packet_bytes
+            asked.SessionExpiryInterval = _SESSION_S if connection.lasting else 0
+            clean = not connection.lasting
+            client.connect(
+                *settings.address, settings.keepalive_s, clean_start=clean, properties=asked
+            )
+        else:
+            client.connect(*settings.address, settings.keepalive_s)
+        self._socket = client.socket()
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self._progress_s = time.monotonic()
+        return client
+
+    def _send(self, client: mqtt.Client) -> None:
+        while self._link.waiting and len(self._in_flight) < self._window:
+            message = self._link.waiting.popleft()
+            # A broker hangs up on an oversized message, which would block all behind it.
+            if len(message.topic.encode()) + len(message.payload) + 10 > self._largest_bytes:
+                self._connection.on_event(Answered(message, TOO_LARGE))
+                continue
+            if not self._in_flight:
+                self._progress_s = time.monotonic()
+            sent = client.publish(message.topic, message.payload, qos=1, retain=message.retain)
+            self._in_flight[sent.mid] = message
+        client.loop_write()
+
+    def _check(self) -> None:
+        """Only answers show that a link works; a dead one can stay open for hours."""
+        if self._ended is not None:
+            raise _EndedError(self._ended)
+        oldest = self.oldest_unanswered
+        if oldest or self._connection.link is None:
+            allowed_s = self._settings.keepalive_s + (
+                len(oldest.payload) / _SLOWEST_BYTES_PER_S if oldest else 0
+            )
+            if time.monotonic() - self._progress_s > allowed_s:
+                raise TimeoutError(f"no answer in {allowed_s:.0f} s")
+
+    def _on_connect(
+        self, client: mqtt.Client, _data: Any, _flags: Any, reason: ReasonCode, granted: Any
+    ) -> None:
+        if reason.is_failure:
+            old = reason == "Unsupported protocol version"
+            fix = "set mqtt.protocol" if old else "check mqtt.username, the password and its ACL"
+            self._ended = f"it refused the connection ({reason}); {fix}"
+            return
+        self.accepted = True
+        self._window = min(self._window, getattr(granted, "ReceiveMaximum", self._window))
+        self._largest_bytes = getattr(granted, "MaximumPacketSize", self._largest_bytes)
+        topics = self._connection.topics
+        if not topics:
+            self._announce(())
+        elif self._settings.protocol == "5":
+            options = SubscribeOptions(1, retainAsPublished=self._connection.retain_as_published)
+            client.subscribe([(topic, options) for topic in topics])
+        else:
+            client.subscribe([(topic, 1) for topic in topics])
+
+    def _on_subscribe(
+        self, _client: Any, _data: Any, _mid: int, reasons: list[ReasonCode], _properties: Any
+    ) -> None:
+        answers = zip(self._connection.topics, reasons, strict=True)
+        self._announce(tuple(topic for topic, reason in answers if reason.is_failure))
+
+    def _announce(self, refused_topics: tuple[str, ...]) -> None:
+        self._connection.link = self._link
+        self._connection.on_event(Connected(self._link, refused_topics))
+
+    def _on_publish(
+        self, _client: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any
+    ) -> None:
+        self._progress_s = time.monotonic()
+        refusal = str(reason) if reason.is_failure else None
+        self._connection.on_event(Answered(self._in_flight.pop(mid), refusal))
+
+    def _on_message(self, _client: Any, _data: Any, message: mqtt.MQTTMessage) -> None:
+        self._connection.on_event(Received(message.topic, message.payload, bool(message.retain)))
+
+    def _on_disconnect(
+        self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, _properties: Any
+    ) -> None:
+        if self._ended is not None:
+            return
+        if not self.accepted:
+            self._ended = "it hung up at once; check mqtt.port, tls, cert_file and protocol"
+        elif reason == "Session taken over":
+            self._ended = "another client connected under the same name; give each its own"
+        elif flags.is_disconnect_packet_from_server or reason == "Keep alive timeout":
+            self._ended = f"the connection ended ({reason})"
+        else:
+            self._ended = "the connection was lost"
+
+
+def probe(settings: MqttSettings, timeout_s: float = 15) -> None:
+    """Connect and leave again, without disturbing a running agent; a ``UserError`` says why not."""
+    events: SimpleQueue[Event] = SimpleQueue()
+    connection = Connection(settings, f"edge-check-{secrets.token_hex(4)}", events.put)
+    connection.start()
+    try:
+        event = events.get(timeout=timeout_s)
+    except Empty:
+        host, port = settings.address
+        event = Disconnected(f"broker {host}:{port}: no answer; check mqtt.host and the network")
+    finally:
+        connection.close()
+    if isinstance(event, Disconnected):
+        raise UserError(event.reason)
