@@ -194,7 +194,7 @@ class Pipeline:
                 outputs.append(alarm)
                 if alarm.event == "raised" and step.trail:
                     before, blocks = step.trail
-                    outputs.append(Evidence(alarm, "sensors", self.layout, before, blocks=blocks))
+                    outputs.append(self._raw_evidence(alarm, "sensors", before, blocks))
         return outputs
 
     def _note_impact(self, step: Struck) -> list[Output]:
@@ -213,7 +213,12 @@ class Pipeline:
             )
         wave = impact.waveform
         block = Block(wave.samples, wave.sample_rate_hz, wave.time_s - wave.duration_s)
-        return [*outputs, Evidence(self._impact, "impact", self.layout, {}, blocks=(block,))]
+        return [*outputs, self._raw_evidence(self._impact, "impact", {}, (block,))]
+
+    def _raw_evidence(
+        self, alarm: Alarm, detector: str, before: SavedState, blocks: tuple[Block, ...]
+    ) -> Evidence:
+        return Evidence(alarm, detector, self.layout, self.layout.channels, before, blocks=blocks)
 
     def _judge(self, step: Measured) -> list[Output]:
         detector, name = step.detector, step.detector.name
@@ -244,9 +249,9 @@ class Pipeline:
             outputs.append(Baseline(**self._stamp.envelope(), **vars(view)))
         if finding.modes:
             outputs += self._follow_impact(step, short_modes(finding.modes))
-        return outputs + self._raise_concern(name, finding)
+        return outputs + self._raise_concern(detector, finding)
 
-    def _raise_concern(self, detector: str, finding: Finding) -> list[Output]:
+    def _raise_concern(self, detector: Detector, finding: Finding) -> list[Output]:
         if finding.concern is None:
             return []
         details = asdict(finding.concern)
@@ -259,9 +264,11 @@ class Pipeline:
         )
         if not alarms or alarms[0].event != "raised":
             return [*alarms]
-        before, windows = self._trails[detector].take()
-        history = tuple(self._history[detector])
-        return [*alarms, Evidence(alarms[0], detector, self.layout, before, windows, (), history)]
+        name, layout = detector.name, self.layout
+        before, windows = self._trails[name].take()
+        channels = tuple(layout.channels[layout.names.index(n)] for n in detector.spec.channels)
+        history = tuple(self._history[name])
+        return [*alarms, Evidence(alarms[0], name, layout, channels, before, windows, (), history)]
 
     def _follow_impact(self, step: Measured, modes: list[ModeReading]) -> list[Output]:
         if self._struck_s is not None and step.elapsed_s > self._struck_s:

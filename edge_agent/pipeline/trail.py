@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from edge_agent.detectors.contract import Finding, SavedState
 from edge_agent.pipeline.messages import Alarm
-from edge_agent.signals import Block, Layout, Window
+from edge_agent.signals import Block, Channel, Layout, Window
 
 T = TypeVar("T", Window, Block)
 
@@ -22,6 +22,8 @@ class Evidence:
     detector: str
     """A detector's name, ``sensors`` or ``impact``."""
     layout: Layout
+    channels: tuple[Channel, ...]
+    """The rows of the windows or blocks."""
     state_before: SavedState
     windows: tuple[Window, ...] = ()
     blocks: tuple[Block, ...] = ()

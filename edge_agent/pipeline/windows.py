@@ -25,14 +25,11 @@ _BLOW_RATIO = 3.0
 
 
 def _positions(wanted: Sequence[str], present: Sequence[str], what: str) -> list[int]:
-    folded = [name.casefold() for name in present]
     for name in wanted:
-        if name.casefold() not in folded:
+        if name not in present:
             known = ", ".join(present) or "none"
             raise UserError(f"the {what} '{name}' is needed, but the source has: {known}")
-    return [
-        present.index(name) if name in present else folded.index(name.casefold()) for name in wanted
-    ]
+    return [present.index(name) for name in wanted]
 
 
 class _Resampler:
