@@ -94,7 +94,7 @@ class Intake:
         self._latest: deque[Block] = deque()
         self._doubted_until_s = np.full(len(layout.channels), -np.inf)
         self._distrusted = np.zeros(len(layout.temperatures), bool)
-        self._in_doubt = False
+        self._doubted_now = np.zeros(len(layout.channels), bool)
         self._relearn = False
         self._set_rate(layout.sample_rate_hz, None)
         self._begin_run()
@@ -114,7 +114,7 @@ class Intake:
 
     def _begin_run(self) -> None:
         self._frames = Gatherer(round(self._frame_s * self._rate_hz))
-        self._tenths = Gatherer(round(_MAX_FRAME_S * self._rate_hz))
+        self._level_pieces = Gatherer(round(_MAX_FRAME_S * self._rate_hz))
         self._cutters = [Cutter(self._layout, each.spec, self._rate_hz) for each in self._detectors]
         self._latest = deque(maxlen=round(_MINUTE_S / self._frame_s))
 
@@ -122,7 +122,7 @@ class Intake:
         steps = self._restart(block) if self.timeline.breaks_at(block) else []
         start, length = 0, block.samples.shape[1]
         while start < length:
-            wanted = min(each.wanted for each in (self._frames, self._tenths, *self._cutters))
+            wanted = min(each.wanted for each in (self._frames, self._level_pieces, *self._cutters))
             part = block.part(start, min(length, start + wanted))
             start += part.samples.shape[1]
             self._pass(part, steps)
@@ -130,13 +130,13 @@ class Intake:
 
     def finish(self) -> list[Step]:
         """The last, short minute."""
-        if rest := self._tenths.flush():
+        if rest := self._level_pieces.flush():
             self._levels.add(rest)
         return [self._minute()] if self._levels.duration_s else []
 
     def _restart(self, block: Block) -> list[Step]:
         gap_s = block.gap_s or 0.0
-        if rest := self._tenths.flush():
+        if rest := self._level_pieces.flush():
             self._levels.add(rest)
         steps = self.finish() if max(gap_s, self._levels.duration_s) >= _MINUTE_S else []
         self.timeline.restart(block)
@@ -151,13 +151,15 @@ class Intake:
         timeline.advance(part)
         if self._trigger:
             steps += [Struck(each.time_s, start_s, each) for each in self._trigger.feed(part)]
-        if frame := self._frames.push(part):
-            steps.append(self._check(frame))
+        frame = self._frames.push(part)
+        checked = frame and self._check(frame)
         for detector, cutter in zip(self._detectors, self._cutters, strict=True):
             if window := cutter.push(part, timeline):
                 steps.append(Job(detector, self._without_doubted(window, cutter)))
-        if tenth := self._tenths.push(part):
-            self._levels.add(tenth)
+        if checked:
+            steps.append(checked)
+        if piece := self._level_pieces.push(part):
+            self._levels.add(piece)
             if self._levels.duration_s > _MINUTE_S - 0.5:
                 steps.append(self._minute())
 
@@ -177,19 +179,15 @@ class Intake:
             self._latest.popleft()
         report = self._monitor.check(frame)
         self._distrusted = ~report.usable_temperatures
-        self._in_doubt = not report.usable.all()
-        self._usable = report.usable
-        if self._in_doubt:
-            self._doubted_until_s[~report.usable] = elapsed_s
+        self._doubted_now = ~report.usable
+        self._doubted_until_s[self._doubted_now] = elapsed_s
         trail = self._trail.take() if report.faults else None
         return Checked(self.timeline.time_s, elapsed_s, report.faults, trail)
 
     def _without_doubted(self, window: Window, cutter: Cutter) -> Window:
         """Leave out each sensor that the monitor doubted during the window, or doubts now."""
         start_s = window.elapsed_s - window.duration_s + 1 / self._rate_hz
-        doubted = self._doubted_until_s > start_s
-        if self._in_doubt:
-            doubted |= ~self._usable
+        doubted = self._doubted_now | (self._doubted_until_s > start_s)
         if not (doubted.any() or self._distrusted.any()):
             return window
         return replace(

@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from edge_agent.errors import UserError
+from edge_agent.pipeline.core import Evidence
+from tests.pipeline.rig import DAMAGED_HZ, PitchDetector, Rig
+
+
+def damaged(**alarms):
+    return Rig(**alarms).play(4).play(6, DAMAGED_HZ)
+
+
+def restarted(rig, downtime_s):
+    after = Rig(**rig.settings.alarms.model_dump())
+    after.time_s = rig.time_s
+    after.pipeline.restore(json.loads(json.dumps(rig.pipeline.save(), allow_nan=False)), downtime_s)
+    return after
+
+
+def test_one_episode_is_one_latched_alarm():
+    """Damage that comes and goes raises one alarm, which stands until a person resets it."""
+    rig = damaged().play(200).play(20, DAMAGED_HZ).play(20)
+    assert rig.events == [("damage", "raised")]
+    assert (rig.state.condition, rig.state.label) == ("damaged", "crack")
+    assert rig.of("alarm")[0].location == "span 2"
+
+
+def test_reset_starts_the_evidence_afresh():
+    """After a reset health is earned anew, and damage that is still there is a new episode."""
+    rig = damaged().operate("reset", note="inspected")
+    assert rig.state.condition == "unknown"
+    assert rig.play(4, DAMAGED_HZ).events[-1] == ("damage", "reset")
+    raised, reset, again = rig.play(2, DAMAGED_HZ).of("alarm")
+    assert (reset.by, reset.note, reset.active) == ("op", "inspected", False)
+    assert raised.episode == reset.episode != again.episode
+    with pytest.raises(UserError, match="raised again"):
+        rig.operate("reset", episode=raised.episode)
+
+
+def test_only_an_unanswered_alarm_escalates():
+    """An alarm that nobody acknowledges rises in severity; an acknowledged one does not."""
+    assert damaged(escalate_after_s=30).play(90).of("alarm")[-1].severity == "critical"
+    answered = damaged(escalate_after_s=30).operate("acknowledge").play(90)
+    assert answered.events[-1] == ("damage", "acknowledged")
+    assert answered.state.condition == "damaged"
+
+
+def test_a_shelf_expires_and_never_hides_the_state():
+    """A shelved alarm leaves the state damaged, and comes back by itself."""
+    rig = damaged().operate("shelve", duration_s=30).play(28)
+    assert (rig.events[-1], rig.state.condition) == (("damage", "shelved"), "damaged")
+    assert rig.play(4).events[-1] == ("damage", "unshelved")
+
+
+@pytest.mark.parametrize(
+    ("action", "fields", "why"),
+    [
+        ("shelve", {}, "duration_s"),
+        ("shelve", {"duration_s": 1e9}, "max_shelve_s"),
+        ("unshelve", {}, "not shelved"),
+        ("reset", {"alarm": "impact"}, "active alarms: damage"),
+    ],
+)
+def test_a_bad_command_is_refused_with_its_reason(action, fields, why):
+    """A refused command changes nothing."""
+    rig = damaged()
+    before = rig.pipeline.current()
+    with pytest.raises(UserError, match=why):
+        rig.operate(action, **fields)
+    assert rig.pipeline.current() == before
+
+
+def test_sensor_alarms_follow_their_delays():
+    """A fault shorter than the on delay raises nothing; a repair clears after the off delay."""
+    assert Rig(on_delay_s=60).play(10).play(40, dead=[0]).play(100).events == []
+    rig = Rig(off_delay_s=100).play(10).play(40, dead=[0]).play(90)
+    assert rig.events == [("sensor-a", "raised")]
+    assert rig.play(100).events[-1] == ("sensor-a", "cleared")
+
+
+def test_alarms_outlive_a_restart():
+    """An alarm comes back as it was, is not raised again, and keeps the state damaged."""
+    before = damaged().operate("acknowledge", note="on my way")
+    after = restarted(before, 5)
+    assert after.pipeline.current() == before.pipeline.current()
+    assert (after.play(20, DAMAGED_HZ).events, after.state.condition) == ([], "damaged")
+
+
+def test_suspicion_outlives_a_restart_and_health_does_not():
+    """Evidence that was building goes on; healthy has to be earned again."""
+    assert restarted(Rig().play(4), 0).play(1).state.condition == "unknown"
+    assert restarted(Rig().play(4, DAMAGED_HZ), 0).play(2, DAMAGED_HZ).events
+
+
+@pytest.mark.parametrize(("downtime_s", "ends"), [(10, False), (5000, True), (None, True)])
+def test_a_shelf_across_a_restart(downtime_s, ends):
+    """Time spent off counts against a shelf, and a clock in doubt lets the alarm through."""
+    rig = restarted(damaged().operate("shelve", duration_s=3600), downtime_s).play(2)
+    assert (("damage", "unshelved") in rig.events) == ends
+
+
+@pytest.mark.parametrize("step_s", [-1e7, 1e7])
+def test_a_clock_step_triggers_nothing(step_s):
+    """The wall clock only labels: it ends no shelf, escalates nothing and changes no state."""
+    rig = damaged().operate("shelve", duration_s=3600)
+    said = len(rig.outputs)
+    rig.time_s += step_s
+    assert rig.play(20).outputs[said:] == []
+
+
+def test_an_impact_is_unknown_until_reset_and_compares_the_modes():
+    """An impact alarms at once, keeps its waveform, and is followed by the modes after it."""
+    rig = Rig().play(60).play(1, struck=True)
+    assert (rig.events, rig.state.condition) == ([("impact", "raised")], "unknown")
+    rig.play(1).play(80, 9.5)
+    mode = rig.of("alarm")[-1].modes[0]
+    assert (mode.expected_hz, mode.frequency_hz) == (10, 9.5)
+    (evidence,) = [each for each in rig.outputs if isinstance(each, Evidence)]
+    assert abs(evidence.blocks[0].samples).max() > 0.2
+    assert rig.operate("reset", "impact").play(2).state.condition == "healthy"
+
+
+def test_evidence_decides_the_same_again():
+    """From the saved state, the kept windows bring a fresh detector to the same concern."""
+    rig = Rig().play(100).play(6, DAMAGED_HZ)
+    (evidence,) = [each for each in rig.outputs if isinstance(each, Evidence)]
+    fresh = PitchDetector()
+    fresh.restore(evidence.state_before)
+    concerns = [fresh.judge(fresh.measure(window)).concern for window in evidence.windows]
+    assert [bool(concern) for concern in concerns[-2:]] == [False, True]
