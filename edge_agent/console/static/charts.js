@@ -1,0 +1,29 @@
+// Draws the figures that charts.py describes.
+
+const OPTIONS = { displayModeBar: false, responsive: true, showTips: false };
+
+export async function draw(root) {
+  for (const plot of root.querySelectorAll(".plot[data-figure]")) {
+    const { data, layout } = JSON.parse(plot.dataset.figure);
+    delete plot.dataset.figure;
+    // On a touch screen a drag must scroll the page.
+    if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
+    plot.style.height = `${layout.height}px`;
+    await Plotly.react(plot, data, layout, OPTIONS);
+    // Lets the page show an alarm between two charts.
+    await new Promise((resume) => setTimeout(resume));
+  }
+}
+
+// A file carries the library gzipped, which makes it less than half the size.
+export async function drawDocument() {
+  const packed = atob(document.getElementById("library").textContent);
+  const bytes = new Uint8Array(packed.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = packed.charCodeAt(index);
+  const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const script = document.createElement("script");
+  script.textContent = await new Response(unpacked).text();
+  document.head.append(script);
+  await draw(document);
+  document.body.dataset.drawn = "";
+}
