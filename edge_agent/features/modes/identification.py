@@ -1,0 +1,228 @@
+"""Modes from a window of samples, with no hand-picking.
+
+One model cannot span a mast's 0.3 Hz and a girder's 40 Hz, so the spectrum is cut into bands of
+two octaves. Each is shifted down to 0 Hz, where it needs few samples and a small model.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.features.modes.ssi import Complexes, Poles, Subspace
+from edge_agent.signals import Floats, Samples
+
+USABLE_BAND = 0.45
+"""Of the sample rate; anti-alias filters take the rest."""
+_BAND_RATIO = 4
+_FEWEST_CYCLES = 12
+_MOST_COMPONENTS = 8
+_MOST_DAMPING = 0.1
+_ORDERS = 6
+
+
+@dataclass(frozen=True)
+class Mode:
+    """One mode of vibration."""
+
+    frequency_hz: float
+    damping_ratio: float
+    shape: Complexes
+    """(channels,) in the channels' own units, turned and scaled so that the largest entry is 1."""
+    strength: float
+    """Its canonical correlation over that of noise: about 1 when barely seen."""
+
+
+@dataclass(frozen=True)
+class Identified:
+    """What a window holds, by rising frequency."""
+
+    modes: tuple[Mode, ...] = ()
+    tones_hz: tuple[float, ...] = ()
+    """Steady tones, as from machinery or the mains, which are not modes."""
+
+
+def shape_agreement(first: Complexes, second: Complexes) -> Floats:
+    """The modal assurance criterion of (..., a, channels) and (..., b, channels): (..., a, b)."""
+    products = np.abs(first.conj() @ np.swapaxes(second, -1, -2)) ** 2
+    powers = [(np.abs(each) ** 2).sum(axis=-1) for each in (first, second)]
+    scale = (powers[0][..., :, None] * powers[1][..., None, :]).clip(1e-300)
+    agreement: Floats = products / scale
+    return agreement
+
+
+@dataclass(frozen=True)
+class Band:
+    """Part of the spectrum as a real signal of its own, in its principal components."""
+
+    samples: Samples
+    basis: Floats
+    """(channels, components)"""
+    offset_hz: float
+    sample_rate_hz: float
+    core_hz: tuple[float, float]
+    """Poles outside this are another band's, or artefacts of the cut."""
+
+    @property
+    def block_rows(self) -> int:
+        components, n = self.samples.shape
+        return min(max(16, min(60, 100 // components)), n // (8 * components))
+
+
+def identify(samples: Samples, sample_rate_hz: float) -> Identified:
+    """Identify (channels, n) samples. Flat or incomplete channels get 0 in every shape."""
+    modes: list[Mode] = []
+    tones: list[float] = []
+    for band in bands(samples, sample_rate_hz):
+        try:
+            found = _band_modes(band)
+        except np.linalg.LinAlgError:
+            continue  # Only a signal without noise is this degenerate, and no structure gives one.
+        for mode in found:
+            if _is_tone(mode, band):
+                tones.append(mode.frequency_hz)
+            else:
+                modes.append(mode)
+    resolution_hz = sample_rate_hz / max(samples.shape[1], 1)
+    distinct = np.sort(tones)
+    distinct = distinct[np.diff(distinct, prepend=-np.inf) > 2 * resolution_hz]
+    return Identified(_distinct(modes, resolution_hz), tuple(distinct.tolist()))
+
+
+def bands(samples: Samples, sample_rate_hz: float) -> Iterator[Band]:
+    """The bands that ``identify`` fits, highest first."""
+    n = _fast_length(samples.shape[1])
+    if n < 64:
+        return
+    spectrum = np.zeros((len(samples), n // 2 + 1), np.complex64)
+    for row, channel in zip(spectrum, samples[:, :n], strict=True):
+        if np.isfinite(channel).all() and channel.min() < channel.max():
+            # A drift would be a step where the transform joins the end to the start.
+            ends = channel[: n // 32].mean(), channel[-(n // 32) :].mean()
+            row[:] = np.fft.rfft(channel - np.linspace(*ends, n, dtype=np.float32))
+    bin_hz = sample_rate_hz / n
+    high = USABLE_BAND * n
+    while high >= 3 * _FEWEST_CYCLES:
+        low = max(high / _BAND_RATIO, _FEWEST_CYCLES)
+        first = int(0.6 * low)
+        width = _fast_length(int(min(1.2 * high, 1.06 * USABLE_BAND * n)) - first)
+        reduced = _principal_components(spectrum[:, first : first + width + 1])
+        if reduced is not None:
+            core_hz = (0.97 * low * bin_hz, min(1.03 * high, USABLE_BAND * n) * bin_hz)
+            yield Band(*reduced, first * bin_hz, 2 * width * bin_hz, core_hz)
+        high /= _BAND_RATIO
+
+
+def _fast_length(n: int) -> int:
+    """The largest length up to ``n`` with no prime factor above 7."""
+    odd = (3**a * 5**b * 7**c for a in range(6) for b in range(6) for c in range(3))
+    return max((each << ((n // each).bit_length() - 1) for each in odd if each <= n), default=0)
+
+
+def _principal_components(spectrum: NDArray[np.complex64]) -> tuple[Samples, Floats] | None:
+    # Each channel counts by its noise floor, so neither its unit nor one strong peak matters.
+    magnitudes = np.abs(spectrum[:, :: 1 + spectrum.shape[1] // 1000]).astype(float)
+    floors = np.maximum(np.median(magnitudes, axis=1), 1e-4 * magnitudes.max(axis=1))
+    if not floors.any():
+        return None
+    scaled = (spectrum / np.where(floors > 0, floors, 1)[:, None]).astype(np.complex64)
+    signal = np.fft.irfft(scaled, norm="ortho").astype(np.float32, copy=False)
+    powers, basis = np.linalg.eigh((signal @ signal.T).astype(float))
+    most = min(_MOST_COMPONENTS, max(1, signal.shape[1] // 100))
+    kept = np.flatnonzero(powers > 1e-6 * powers[-1])[-most:]
+    scales = np.sqrt(powers[kept] / signal.shape[1])
+    components = (basis[:, kept] / scales).T.astype(np.float32) @ signal
+    return components, floors[:, None] * basis[:, kept] * scales
+
+
+def _noise_correlation(band: Band) -> float:
+    """The largest canonical correlation that noise would give."""
+    components, n = band.samples.shape
+    rows = band.block_rows
+    # Traffic comes in bursts, which leaves fewer samples that count. Differences of neighbouring
+    # blocks' power would miss that; the weakest component is the one most like noise.
+    power = (band.samples[0, : n // rows * rows].reshape(-1, rows) ** 2).mean(axis=1)
+    burstiness = float((power**2).mean() / power.mean() ** 2)
+    return min(0.8, (2 * np.sqrt(components) + 0.8) * np.sqrt(rows * burstiness / n))
+
+
+def _band_modes(band: Band) -> list[Mode]:
+    components = len(band.samples)
+    if band.block_rows < 6:
+        return []
+    subspace = Subspace(band.samples, band.block_rows)
+    noise = _noise_correlation(band)
+    significant = int((subspace.correlations > noise).sum())
+    if significant < 2:
+        return []
+    highest = min(significant + 2 * _ORDERS - 2, (band.block_rows - 1) * components * 2 // 3, 60)
+    orders = range(highest, 1, -2)[:_ORDERS]
+    return _stable_modes(subspace.poles(orders), band, noise, len(orders))
+
+
+def _stable_modes(poles: Poles, band: Band, noise: float, n_orders: int) -> list[Mode]:
+    """Poles that are physical, stand above the noise and recur in most orders."""
+    continuous = np.log(poles.values) * band.sample_rate_hz + 2j * np.pi * band.offset_hz
+    frequencies = np.abs(continuous) / (2 * np.pi)
+    dampings = -continuous.real / np.abs(continuous)
+    kept = np.flatnonzero(
+        (frequencies > band.core_hz[0])
+        & (frequencies < band.core_hz[1])
+        & (dampings < _MOST_DAMPING)
+        & (dampings > -0.002)
+        & (poles.correlations > noise)
+    )
+    frequencies, dampings, shapes = frequencies[kept], dampings[kept], poles.shapes[kept]
+    tolerances = 0.002 + 0.4 * dampings.clip(0, 0.03)
+    distances = np.abs(np.log(frequencies / frequencies[:, None])) / tolerances[:, None]
+    distances += (1 - shape_agreement(shapes, shapes)) / 0.3
+    modes = []
+    while len(kept) and (closeness := (1 - distances).clip(0).sum(axis=1)).max() > 0:
+        centre = closeness.argmax()
+        near = np.argsort(distances[centre])[: (distances[centre] < 1).sum()]
+        members = near[np.unique(poles.orders[kept[near]], return_index=True)[1]]
+        distances[members] = distances[:, members] = np.inf
+        if len(members) > n_orders / 2:
+            shape = band.basis @ shapes[centre]
+            modes.append(
+                Mode(
+                    float(np.median(frequencies[members])),
+                    float(np.median(dampings[members])),
+                    shape / shape[np.abs(shape).argmax()],
+                    float(poles.correlations[kept[centre]] / noise),
+                )
+            )
+    return modes
+
+
+def _is_tone(mode: Mode, band: Band) -> bool:
+    """A tone is as narrow as the window allows or, if its speed wanders, of steady amplitude."""
+    duration_s = band.samples.shape[1] / band.sample_rate_hz
+    decays = 2 * np.pi * mode.frequency_hz * mode.damping_ratio * duration_s
+    if decays < 2 or mode.damping_ratio < 2e-4:
+        return True
+    if mode.damping_ratio > 0.01:
+        return False
+    coordinate = np.linalg.pinv(band.basis) @ mode.shape
+    parts = np.stack([coordinate.real, -coordinate.imag]).astype(np.float32) @ band.samples
+    centre = round((mode.frequency_hz - band.offset_hz) * duration_s)
+    reach = round(max(decays, 16))
+    line = np.array([1, 1j]) @ np.fft.rfft(parts)[:, max(centre - reach, 0) : centre + reach]
+    power = np.abs(np.fft.ifft(line)) ** 2
+    # The power of a mode that noise drives varies as much as its mean.
+    return bool(power.std() < 0.4 * power.mean())
+
+
+def _distinct(modes: list[Mode], resolution_hz: float) -> tuple[Mode, ...]:
+    """Keep one of each mode that two bands found, or that a model split in two."""
+    kept: list[Mode] = []
+    for mode in sorted(modes, key=lambda each: -each.strength):
+        if not any(
+            abs(mode.frequency_hz - other.frequency_hz)
+            < mode.frequency_hz * (mode.damping_ratio + other.damping_ratio) + 2 * resolution_hz
+            and shape_agreement(mode.shape[None], other.shape[None])[0, 0] > 0.8
+            for other in kept
+        ):
+            kept.append(mode)
+    return tuple(sorted(kept, key=lambda each: each.frequency_hz))
