@@ -25,6 +25,7 @@ class Published(BaseModel):
         use_attribute_docstrings=True,
         validate_by_name=True,
         serialize_by_alias=True,
+        json_schema_serialization_defaults_required=True,
         defer_build=True,
     )
 

@@ -145,7 +145,7 @@ class Pipeline:
     def snapshot(self) -> Waveform | None:
         """The newest raw samples; None before the first frame."""
         block = self._intake.latest()
-        return block and Waveform.of(block, self.layout.channels)
+        return Waveform.of(block, self.layout.channels) if block else None
 
     def _settle(self) -> list[Output]:
         outputs: list[Output] = [*self._state.update()]

@@ -122,7 +122,8 @@ class Intake:
         steps = self._restart(block) if self.timeline.breaks_at(block) else []
         start, length = 0, block.samples.shape[1]
         while start < length:
-            wanted = min(each.wanted for each in (self._frames, self._level_pieces, *self._cutters))
+            cutting = (cutter.wanted for cutter in self._cutters)
+            wanted = min(self._frames.wanted, self._level_pieces.wanted, *cutting)
             part = block.part(start, min(length, start + wanted))
             start += part.samples.shape[1]
             self._pass(part, steps)

@@ -43,7 +43,7 @@ class Trail(Generic[T]):
 
     def add(self, item: T) -> None:
         """Call before the detector sees ``item``."""
-        room = MAX_EVIDENCE_BYTES // max(1, item.samples.nbytes)
+        room: int = MAX_EVIDENCE_BYTES // max(1, item.samples.nbytes)
         if not self._legs or len(self._legs[-1][1]) >= min(_LEG_LENGTH, room // 2):
             self._legs = [*(self._legs[-1:] if room > 1 else ()), (self._save(), [])]
         if room:

@@ -138,9 +138,10 @@ def write_evidence(
     )
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_JSON, contents.model_dump_json(), zipfile.ZIP_DEFLATED)
-        for index, item in enumerate(evidence.windows or evidence.blocks):
+        arrays = [w.samples for w in evidence.windows] + [b.samples for b in evidence.blocks]
+        for index, samples in enumerate(arrays):
             with archive.open(f"{index}.npy", "w") as member:
-                np.save(member, item.samples, allow_pickle=False)
+                np.save(member, samples, allow_pickle=False)
 
 
 def is_evidence(path: Path) -> bool:

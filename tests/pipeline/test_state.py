@@ -87,7 +87,7 @@ def test_a_shadow_changes_nothing_but_scores():
     pipeline = Pipeline(LAYOUT, Settings(site="s", gateway="g"), [], shadow=PitchDetector())
     samples = vibration(60, DAMAGED_HZ, np.random.default_rng(0))
     outputs = pipeline.feed(Block(samples, RATE_HZ, START_S))
-    assert [each.kind for each in outputs] == ["state", "summary"]
+    assert [each.condition for each in outputs] == ["unknown", "learning", "learning"]
     assert outputs[-1].scores["shadow_alarm"] > 0.9
 
 
