@@ -9,6 +9,13 @@ from pydantic import Field, field_validator, model_validator
 from edge_agent.settings.base import Section, SettingsPath
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 class MqttSettings(Section):
     """The ``mqtt`` section."""
 
@@ -39,10 +46,7 @@ class MqttSettings(Section):
 
     @property
     def loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host.lower() == "localhost"
+        return is_loopback(self.host)
 
     @property
     def uses_tls(self) -> bool:

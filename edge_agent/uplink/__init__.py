@@ -1,1 +1,1 @@
-"""The link to the broker: connecting, ordering what is sent, and screening commands."""
+"""The link to the broker: connecting, and screening the commands that come over it."""

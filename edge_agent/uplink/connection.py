@@ -110,6 +110,7 @@ class Connection:
 
     With ``lasting`` the broker keeps the subscriptions' messages while this client is away.
     With ``retain_as_published`` a message counts as retained even when it arrives live (MQTT 5).
+    With ``check_files`` an unusable certificate or password is a ``UserError`` at once.
     """
 
     def __init__(
@@ -123,27 +124,30 @@ class Connection:
         lasting: bool = False,
         retain_as_published: bool = False,
         max_packet_bytes: int = 1_000_000,
+        check_files: bool = True,
     ) -> None:
-        # Unreadable certificates or passwords are refused now rather than at every attempt.
-        make_client(settings, client_id)
+        if check_files:
+            make_client(settings, client_id)
         self.settings, self.client_id, self.on_event = settings, client_id, on_event
         self.topics, self.will, self.lasting = tuple(topics), will, lasting
         self.retain_as_published, self.max_packet_bytes = retain_as_published, max_packet_bytes
         self.link: Link | None = None
         """None while there is no connection."""
         self.closing = threading.Event()
+        self.with_will = False
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
-    def close(self, timeout_s: float = 2) -> None:
-        """Disconnect. The will is sent unless the broker has answered everything."""
+    def close(self, *, with_will: bool = False) -> None:
+        """Disconnect. The will is also sent if the broker has left anything unanswered."""
+        self.with_will = self.with_will or with_will
         self.closing.set()
         if link := self.link:
             link.publish()
             # An attempt that is stuck in DNS or a handshake is left to end by itself.
-            self._thread.join(timeout_s)
+            self._thread.join(2)
 
     def _run(self) -> None:
         delay_s = 0.0
@@ -207,7 +211,7 @@ class _Attempt:
                     self._link.bell.recv(4096)
                 client.loop_read()
                 client.loop_misc()
-        if self.accepted and not self._in_flight and not self._link.waiting:
+        if not (self._connection.with_will or self._in_flight or self._link.waiting):
             client.disconnect()
             client.loop_write()
 
@@ -230,7 +234,7 @@ class _Attempt:
             will = connection.will()
             client.will_set(will.topic, will.payload, qos=1, retain=will.retain)
         if settings.protocol == "5":
-            asked = Properties(PacketTypes.CONNECT)
+            asked = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             asked.MaximumPacketSize = connection.max_packet_bytes
             asked.SessionExpiryInterval = _SESSION_S if connection.lasting else 0
             clean = not connection.lasting
@@ -307,7 +311,9 @@ class _Attempt:
         self._connection.on_event(Answered(self._in_flight.pop(mid), refusal))
 
     def _on_message(self, _client: Any, _data: Any, message: mqtt.MQTTMessage) -> None:
-        self._connection.on_event(Received(message.topic, message.payload, bool(message.retain)))
+        self._connection.on_event(
+            Received(message.topic, bytes(message.payload), bool(message.retain))
+        )
 
     def _on_disconnect(
         self, _client: Any, _data: Any, flags: Any, reason: ReasonCode, _properties: Any

@@ -1,0 +1,117 @@
+"""The Unix socket in the state folder, over which local commands reach the running service.
+
+A request and its answer are one JSON object each. A request may bring an open file, since the
+service is not allowed to read users' folders. ``edge-agent status`` starts here, so this module
+imports nothing heavy.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from edge_agent.errors import UserError
+
+Request = dict[str, Any]
+Answer = dict[str, Any]
+Handler = Callable[[Request, BinaryIO | None], Answer]
+
+_NAME = "control.sock"
+_MOST_ADDRESS_BYTES = 100
+_MOST_REQUEST_BYTES = 65536
+_MOST_CLIENTS = 16
+
+
+class NotRunningError(UserError):
+    """No service is running on the state folder."""
+
+
+@contextlib.contextmanager
+def _address(folder: Path) -> Iterator[str]:
+    if len(os.fsencode(folder / _NAME)) <= _MOST_ADDRESS_BYTES:
+        yield str(folder / _NAME)
+        return
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{_NAME}"
+    finally:
+        os.close(descriptor)
+
+
+def ask(
+    folder: Path, request: Request, file: BinaryIO | None = None, timeout_s: float = 30
+) -> Answer:
+    """The running service's answer. Its refusal is a ``UserError``."""
+    try:
+        with socket.socket(socket.AF_UNIX) as client, _address(folder) as address:
+            client.settimeout(timeout_s)
+            client.connect(address)
+            text = json.dumps(request).encode() + b"\n"
+            socket.send_fds(client, [text], [file.fileno()] if file else [])
+            with client.makefile("rb") as stream:
+                answer: Answer = json.loads(stream.readline())
+    except (FileNotFoundError, ConnectionRefusedError):
+        raise NotRunningError(
+            f"edge-agent is not running on {folder}; start it, or name its settings with -c"
+        ) from None
+    except PermissionError:
+        raise UserError(f"{folder}: permission denied; use sudo, or join its group") from None
+    except (OSError, ValueError):
+        raise UserError("the service did not answer; see its log, and check the outcome") from None
+    if "error" in answer:
+        raise UserError(answer["error"])
+    return answer
+
+
+class ControlServer:
+    """Answers each client on a thread of its own. Only the folder's owner may make one."""
+
+    def __init__(self, folder: Path, handler: Handler) -> None:
+        self._path, self._handler = folder / _NAME, handler
+        self._room = threading.Semaphore(_MOST_CLIENTS)
+        self._path.unlink(missing_ok=True)
+        with contextlib.ExitStack() as on_failure, _address(folder) as address:
+            self._listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            self._listener.bind(address)
+            self._path.chmod(0o660)
+            self._listener.listen()
+            on_failure.pop_all()
+        threading.Thread(target=self._accept, name="control", daemon=True).start()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+        self._listener.close()
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while self._room.acquire():
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+
+    def _serve(self, client: socket.socket) -> None:
+        with contextlib.ExitStack() as stack, client, contextlib.suppress(OSError):
+            stack.callback(self._room.release)
+            client.settimeout(10)
+            text, descriptors, _, _ = socket.recv_fds(client, _MOST_REQUEST_BYTES, 1)
+            file = stack.enter_context(os.fdopen(descriptors[0], "rb")) if descriptors else None
+            try:
+                answer = self._handler(_parse(text), file)
+            except UserError as error:
+                answer = {"error": str(error)}
+            except OSError as error:
+                answer = {"error": f"the service cannot write its state: {error.strerror}"}
+            client.sendall(json.dumps(answer).encode() + b"\n")
+
+
+def _parse(text: bytes) -> Request:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(request := json.loads(text), dict):
+            return request
+    raise UserError(f"a request is one JSON object of at most {_MOST_REQUEST_BYTES:,} bytes")

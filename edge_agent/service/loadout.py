@@ -1,0 +1,173 @@
+"""Decides which model the service runs, and builds its pipeline before anything is swapped."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+import structlog
+
+from edge_agent.errors import UserError
+from edge_agent.inference.bundle import load_bundle
+from edge_agent.inference.litert import LiteRunner
+from edge_agent.inference.model import Model
+from edge_agent.service.assembly import Assembly, assemble
+from edge_agent.settings import Settings
+from edge_agent.settings.accelerator import AcceleratorSettings
+from edge_agent.sources.contract import Source
+from edge_agent.store.models import Choice, Copy, ModelShelf
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Loadout:
+    """A checked pipeline, and what it was built from."""
+
+    settings: Settings
+    choice: Choice
+    assembly: Assembly
+    trouble: str | None = None
+    """Why this is not the model that was asked for."""
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return self.assembly.knowledge.hashes
+
+    @property
+    def model_name(self) -> str | None:
+        return self.choice.active.name if self.choice.active else None
+
+
+def is_live(settings: Settings, source: Source | None) -> bool:
+    return not source.layout.simulated if source else settings.live
+
+
+def _hash(path: Path | None) -> str | None:
+    try:
+        if path is None:
+            return None
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        # Loading it says what is wrong.
+        return "0" * 64
+
+
+class Outfitter:
+    """Makes loadouts. One that fails is a ``UserError`` and has changed nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._shelf = ModelShelf(folder)
+
+    def at_start(self, settings: Settings, source: Source | None) -> Loadout:
+        """With nobody there to mend it, a live gateway falls back to a model that has worked."""
+        recorded = self._shelf.recorded()
+        wanted = self._following(settings, recorded)
+        try:
+            return self._remembered(self._build(settings, wanted, source))
+        except UserError as error:
+            fallbacks = [wanted.model_copy(update={"shadow": None})] if wanted.shadow else []
+            if is_live(settings, source):
+                models = filter(None, (recorded.active, recorded.previous))
+                fallbacks += [Choice(active=model) for model in models]
+            for choice in fallbacks:
+                try:
+                    loadout = self._build(settings, choice, source)
+                except UserError:
+                    continue
+                log.error("a model cannot be used", reason=str(error), using=loadout.model_name)
+                trouble = f"{error}. Going on with {loadout.model_name or 'no model'}"
+                return replace(loadout, trouble=trouble)
+            raise
+
+    def reloaded(self, settings: Settings, source: Source | None) -> Loadout:
+        choice = self._following(settings, self._shelf.recorded())
+        return self._remembered(self._build(settings, choice, source))
+
+    def changed(self, now: Loadout, action: str, file: BinaryIO | None, name: str) -> Loadout:
+        """After ``switch``, ``shadow`` or ``rollback``. Without a file, the shadow is meant."""
+        shelf, choice = self._shelf, now.choice
+        if now.trouble:
+            choice = choice.model_copy(update={"configured": _hash(now.settings.model)})
+        given = None
+        try:
+            given = shelf.take_in(file, name) if file else None
+            loadout = self._build(now.settings, _after(choice, action, given), now.assembly.source)
+            try:
+                shelf.record(loadout.choice)
+            except OSError:
+                loadout.assembly.knowledge.close()
+                raise
+        except UserError as error:
+            # The user knows the bundle by its own name, not by its copy's.
+            reason = str(error).replace(str(shelf.path(given)), name) if given else error
+            raise UserError(f"{reason}; nothing was changed") from None
+        finally:
+            shelf.tidy()
+        return loadout
+
+    def _following(self, settings: Settings, recorded: Choice) -> Choice:
+        configured = _hash(settings.model)
+        if configured == recorded.configured:
+            return recorded
+        model = None
+        if settings.model and configured:
+            model = Copy(sha256=configured, name=settings.model.name)
+        return recorded.switched(model).model_copy(update={"configured": configured})
+
+    def _build(self, settings: Settings, choice: Choice, source: Source | None) -> Loadout:
+        model = settings.model
+        if choice.active is None or choice.active.sha256 != choice.configured:
+            model = self._shelf.path(choice.active) if choice.active else None
+        shadow = self._shelf.path(choice.shadow) if choice.shadow else None
+        in_force = settings.model_copy(update={"model": model})
+        return Loadout(settings, choice, assemble(in_force, source, shadow=shadow))
+
+    def _remembered(self, loadout: Loadout) -> Loadout:
+        """Keep a copy of the settings' model, to fall back or roll back to."""
+        path, choice = loadout.settings.model, loadout.choice
+        try:
+            if path and choice.active and not self._shelf.path(choice.active).exists():
+                with path.open("rb") as file:
+                    self._shelf.take_in(file, choice.active.name)
+            self._shelf.record(choice)
+        except OSError as error:
+            log.warning("cannot keep a copy of the model", reason=error.strerror)
+        return loadout
+
+
+def _after(choice: Choice, action: str, given: Copy | None) -> Choice:
+    if action == "shadow":
+        if not (given or choice.shadow):
+            raise UserError("no model is in shadow")
+        return choice.model_copy(update={"shadow": given})
+    if action == "rollback":
+        if choice.previous is None:
+            raise UserError("there is no earlier model to roll back to")
+        return choice.switched(choice.previous)
+    if not (given or choice.shadow):
+        raise UserError("no model is in shadow; name the bundle to switch to")
+    return choice.switched(given or choice.shadow)
+
+
+def verify(bundle: Path, settings: Settings | None) -> str:
+    """Check a bundle's checksums and test vectors and, given settings, that it fits the source."""
+    loaded = load_bundle(bundle)
+    # On the CPU, since the running service may hold the Edge TPU.
+    on_cpu = settings.accelerator if settings else AcceleratorSettings()
+    on_cpu = on_cpu.model_copy(update={"type": "cpu"})
+    if settings:
+        trial = settings.model_copy(update={"model": bundle, "accelerator": on_cpu})
+        assemble(trial).knowledge.close()
+    else:
+        Model(loaded, LiteRunner(loaded.model, on_cpu.runtime))
+    spec, about = loaded.spec, loaded.description
+    data = "simulated" if about.origin.simulated else "measured"
+    fit = "it fits the source" if settings else "give -c to check that it fits a source"
+    return (
+        f"{bundle.name} is whole and passes its test vectors; {fit}. It is a "
+        f"{about.origin.recipe} model trained on {data} data "
+        f"from {', '.join(spec.channels)} at {spec.sample_rate_hz:g} Hz, and tells apart "
+        f"{', '.join(label.name for label in about.labels)}."
+    )

@@ -1,0 +1,225 @@
+"""Decides what goes to the broker next. It has no thread and no socket of its own."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import structlog
+
+from edge_agent.store.outbox import Outbox, Row
+from edge_agent.store.overflow import SUMMARY
+from edge_agent.uplink.connection import TOO_LARGE, Answered, Link, Outgoing
+
+log = structlog.get_logger()
+
+# Few enough in flight that a new alarm never queues behind much of a backlog.
+_BACKLOG_WINDOW = 50
+_WINDOW = 100
+_MOST_WAITING = 1000
+_MOST_TRANSFERS = 4
+_PAGE = 200
+_FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 900.0
+_STRIKES = 3
+
+
+class Sender:
+    """On each connection: the current state and alarms, then what is new, then the backlog.
+
+    The backlog is swept from alarms to summaries. What the broker refuses stays in the outbox for
+    a later sweep.
+    """
+
+    def __init__(self, outbox: Outbox, prefix: str) -> None:
+        self._outbox, self._prefix = outbox, prefix
+        self._link: Link | None = None
+        self._new: deque[Row | Outgoing] = deque()
+        self._transfers: deque[Iterator[Outgoing]] = deque()
+        self._part: Outgoing | None = None
+        self._in_flight = 0
+        self._rows_in_flight: set[int] = set()
+        self._accepted: list[Row] = []
+        self._page: deque[Row] = deque()
+        self._position: tuple[int, int] | None = None
+        """How far the sweep has come; None between sweeps."""
+        self._sweep_end = 0
+        self._overtaken: set[str] = set()
+        self._barred: set[str] = set()
+        self._refused: dict[str, tuple[int, str]] = {}
+        self._retry_at_s, self._retry_after_s = math.inf, _FIRST_RETRY_S
+        self._suspect, self._strikes = 0, 0
+        self._held: set[int] = set()
+        """Rows that make the broker hang up, left out until the next retry."""
+
+    @property
+    def waiting(self) -> int:
+        """Messages that are on their way, not counting the backlog."""
+        return len(self._new) + self._in_flight
+
+    @property
+    def trouble(self) -> str | None:
+        if not self._outbox.backlog:
+            self._refused.clear()
+        for subtopic, (_, reason) in self._refused.items():
+            return (
+                f"the broker refuses {self._prefix}/{subtopic} ({reason}); check its ACL and "
+                "size limits. The messages stay in the outbox"
+            )
+        return None
+
+    @property
+    def sweeping(self) -> bool:
+        return self._position is not None
+
+    def connected(self, link: Link, greeting: Outgoing) -> None:
+        self._link = link
+        self._new.append(greeting)
+        self._start_over()
+
+    def leave(self, farewell: Outgoing) -> None:
+        """Send nothing more but ``farewell``."""
+        self._position, self._retry_at_s = None, math.inf
+        self._new.clear()
+        self._transfers.clear()
+        self.offer([farewell])
+
+    def disconnected(self, suspect: Outgoing | None = None) -> None:
+        self._link = self._part = None
+        self._in_flight = 0
+        for each in (self._new, self._transfers, self._rows_in_flight):
+            each.clear()
+        if suspect and isinstance(row := suspect.token, Row):
+            self._strikes = self._strikes + 1 if row.seq == self._suspect else 1
+            self._suspect = row.seq
+            if self._strikes >= _STRIKES:
+                self._held.add(row.seq)
+                self._note_refusal(row, "it hangs up on one message")
+
+    def offer(self, messages: Iterable[Row | Outgoing]) -> None:
+        """Send new rows, or live messages, in this order. Offline, the rows wait in the outbox."""
+        if self._link is None:
+            return
+        self._new.extend(messages)
+        if len(self._new) > _MOST_WAITING:
+            if live := sum(isinstance(each, Outgoing) for each in self._new):
+                self._outbox.losses["shed_live_messages"] += live
+            self._new.clear()
+            self._start_over()
+
+    def transfer(self, parts: Iterator[Outgoing]) -> bool:
+        """Send a long reply one part at a time; False if too many are under way."""
+        if len(self._transfers) >= _MOST_TRANSFERS:
+            return False
+        if self._link is not None:
+            self._transfers.append(parts)
+        return True
+
+    def sweep(self) -> None:
+        """Go through all that is unsent, from the start."""
+        self._position, self._sweep_end = (0, 0), self._outbox.last_seq
+        self._page.clear()
+        self._barred.clear()
+
+    def answered(self, answer: Answered) -> None:
+        message, refusal = answer.message, answer.refusal
+        self._in_flight -= 1
+        if message is self._part:
+            self._part = None
+        row = message.token
+        if not isinstance(row, Row):
+            if refusal:
+                self._count_refusal(message.topic, refusal)
+            return
+        self._rows_in_flight.discard(row.seq)
+        if refusal:
+            self._note_refusal(row, refusal)
+            return
+        self._accepted.append(row)
+        if self._refused.get(row.subtopic, (0,))[0] == row.seq:
+            del self._refused[row.subtopic]
+            self._retry_after_s = _FIRST_RETRY_S
+
+    def pump(self) -> None:
+        """Note what the broker has accepted, and hand it more."""
+        outbox = self._outbox
+        if self._accepted:
+            accepted, self._accepted = self._accepted, []
+            outbox.mark_sent(accepted)
+        if self._link is None:
+            return
+        if time.monotonic() >= self._retry_at_s and self._position is None:
+            self._retry_at_s = math.inf
+            self._held.clear()
+            self.sweep()
+        batch: list[Outgoing] = []
+        while (message := self._next()) is not None:
+            batch.append(message)
+            self._in_flight += 1
+        if batch:
+            self._link.publish(*batch)
+
+    def _start_over(self) -> None:
+        self._new.extend(sorted(self._outbox.current.values()))
+        self._overtaken.clear()
+        self.sweep()
+
+    def _next(self) -> Outgoing | None:
+        while self._in_flight < _WINDOW:
+            if not self._new and self._in_flight < _BACKLOG_WINDOW:
+                self._take_from_backlog()
+            if not self._new:
+                return self._next_part()
+            item = self._new.popleft()
+            if isinstance(item, Outgoing):
+                return item
+            if item.seq not in self._held and item.seq not in self._rows_in_flight:
+                self._rows_in_flight.add(item.seq)
+                # Decided as late as this, so that an old value can never be the retained one.
+                retain = self._outbox.current.get(item.subtopic) == item
+                if retain:
+                    self._overtaken.discard(item.subtopic)
+                topic = f"{self._prefix}/{item.subtopic}"
+                return Outgoing(topic, item.payload.encode(), retain, item)
+        return None
+
+    def _next_part(self) -> Outgoing | None:
+        while self._part is None and self._transfers:
+            self._part = next(self._transfers[0], None)
+            if self._part:
+                return self._part
+            self._transfers.popleft()
+        return None
+
+    def _take_from_backlog(self) -> None:
+        current = self._outbox.current
+        while not self._new and self._position is not None:
+            if not self._page:
+                self._page.extend(self._outbox.unsent(self._position, self._sweep_end, _PAGE))
+            row = self._page.popleft() if self._page else None
+            self._position = row and row[:2]
+            if row is None or row.rank == SUMMARY:
+                # A subscriber that just takes the last to arrive must end on the newest too.
+                self._rows_in_flight -= {current[name].seq for name in self._overtaken}
+                self._new.extend(sorted(current[name] for name in self._overtaken))
+                self._overtaken.clear()
+            if row and row.subtopic not in self._barred:
+                self._new.append(row)
+                if current.get(row.subtopic, row) != row:
+                    self._overtaken.add(row.subtopic)
+
+    def _note_refusal(self, row: Row, reason: str) -> None:
+        self._count_refusal(f"{self._prefix}/{row.subtopic}", reason)
+        self._refused[row.subtopic] = (row.seq, reason)
+        if reason != TOO_LARGE and row.seq not in self._held:
+            # Its like would be refused too, each at a cost on a metered link.
+            self._barred.add(row.subtopic)
+        if self._retry_at_s == math.inf:
+            self._retry_at_s = time.monotonic() + self._retry_after_s
+            self._retry_after_s = min(2 * self._retry_after_s, _LAST_RETRY_S)
+
+    def _count_refusal(self, topic: str, reason: str) -> None:
+        losses = self._outbox.losses
+        losses["refused_messages"] += 1
+        # At 1, 2, 4, 8 and so on, so that a wrong ACL cannot fill the journal.
+        if (count := losses["refused_messages"]).bit_count() == 1 or not self._refused:
+            log.error("the broker refused a message", topic=topic, reason=reason, so_far=count)
