@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import os
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from edge_agent.errors import UserError
+from edge_agent.files import replacing
 from edge_agent.inference.description import FORMAT_VERSION, Description
 from edge_agent.signals import Layout, WindowSpec
 
@@ -106,20 +106,11 @@ def save_bundle(bundle: Bundle, path: Path) -> None:
     description = bundle.description.model_copy(update={"checksums": checksums})
     members[_JSON] = description.model_dump_json(indent=1).encode()
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with partial.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, data in sorted(members.items()):
-                    member = zipfile.ZipInfo(name)
-                    member.external_attr = 0o644 << 16
-                    archive.writestr(member, data, zipfile.ZIP_DEFLATED)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in sorted(members.items()):
+            member = zipfile.ZipInfo(name)
+            member.external_attr = 0o644 << 16
+            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
 
 
 def load_bundle(path: Path | str) -> Bundle:

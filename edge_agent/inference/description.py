@@ -75,10 +75,11 @@ class Origin(Section):
     simulated: bool
     recipe: str
     manifest: str
+    sample_rate_hz: Positive
+    """Of the recordings, before any resampling."""
     records: int
     groups: int
     windows: int
-    seed: int
     made_with: str
     options: dict[str, Any] = Field(default_factory=dict)
 

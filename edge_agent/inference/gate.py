@@ -37,7 +37,8 @@ class PowerSpectra:
 def shape_of(power: Samples, band_starts: NDArray[np.intp]) -> Samples:
     """Log power (..., channels, bands), whatever the gain."""
     logs: Samples = np.log(np.add.reduceat(power, band_starts, axis=-1) + np.float32(1e-12))
-    return logs - logs.sum(axis=-1, keepdims=True) / np.float32(len(band_starts))
+    logs -= logs.sum(axis=-1, keepdims=True) / np.float32(len(band_starts))
+    return logs
 
 
 def peaks_of(power: Samples, peak_bands: Samples) -> Samples:

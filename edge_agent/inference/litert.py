@@ -1,8 +1,10 @@
 """Runs an int8 TFLite model on the CPU, or through a delegate."""
 
 import importlib
+import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, Literal, Protocol
 
@@ -13,6 +15,8 @@ from edge_agent.errors import UserError
 
 Int8 = NDArray[np.int8]
 Runtime = Literal["ai-edge-litert", "tflite-runtime"]
+
+_first_load = threading.Lock()
 
 
 class Runner(Protocol):
@@ -32,6 +36,19 @@ def interpreter_module(runtime: Runtime = "ai-edge-litert") -> ModuleType:
         ) from error
 
 
+@contextmanager
+def muted_stderr() -> Iterator[None]:
+    """Drop what any thread or C++ library writes to stderr meanwhile."""
+    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(nowhere, 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+        os.close(nowhere)
+
+
 class LiteRunner:
     """A ``Runner`` on one interpreter. Calls take turns, so the weights are in memory once."""
 
@@ -39,10 +56,14 @@ class LiteRunner:
         self, model: bytes, runtime: Runtime = "ai-edge-litert", delegates: Sequence[Any] = ()
     ) -> None:
         try:
-            self._interpreter = interpreter_module(runtime).Interpreter(
-                model_content=model, num_threads=1, experimental_delegates=list(delegates) or None
-            )
-            self._interpreter.allocate_tensors()
+            # LiteRT announces XNNPACK once in a process, and has no setting against it.
+            with muted_stderr() if _first_load.acquire(blocking=False) else nullcontext():
+                self._interpreter = interpreter_module(runtime).Interpreter(
+                    model_content=model,
+                    num_threads=1,
+                    experimental_delegates=list(delegates) or None,
+                )
+                self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             raise UserError(
                 f"{runtime} cannot load the model ({error}); "

@@ -45,7 +45,7 @@ class Quantiser:
         self._offset = np.asarray(tensor.zero_point - mean * self._gain, np.float32)
 
     def __call__(self, rows: NDArray[Any], *, gaps: bool = True) -> Int8:
-        counts = rows * self._gain
+        counts: Samples = rows * self._gain
         counts += self._offset
         if gaps:
             counts[np.isnan(counts)] = self._tensor.zero_point
@@ -62,7 +62,8 @@ def pool(outputs: Int8, tensor: Tensor) -> Floats:
 def soften(probabilities: Floats, softening: float) -> Floats:
     """Calibrate. An int8 zero only means less than half a count, so it is raised to that."""
     powers: Floats = np.maximum(probabilities, 1 / 512) ** (1 / softening)
-    return powers / powers.sum(axis=-1, keepdims=True)
+    powers /= powers.sum(axis=-1, keepdims=True)
+    return powers
 
 
 def probe_features(extract: Extractor, spec: WindowSpec) -> Floats:
@@ -93,7 +94,9 @@ class Model:
             self._mean_c = arrays["temperature_mean"]
             self._covariance = arrays["temperature_covariance"]
             self._temperatures = about.network.temperatures and Quantiser(
-                about.network.temperatures, self._mean_c, arrays["temperature_spread"]
+                about.network.temperatures,
+                arrays["temperature_offset"],
+                arrays["temperature_spread"],
             )
             self._check_vectors(bundle)
         except (KeyError, ValueError, IndexError, TypeError) as error:
@@ -198,7 +201,7 @@ def estimate_temperatures(
 ) -> tuple[Floats, float]:
     """Fill in NaN from the thermometers that are left. Also the largest standard error."""
     known = ~np.isnan(temperatures_c)
-    among_known = covariance[np.ix_(known, known)] + 0.01 * np.eye(np.count_nonzero(known))
+    among_known = covariance[np.ix_(known, known)] + 0.01 * np.eye(int(known.sum()))
     weights = np.linalg.solve(among_known, covariance[known])
     estimate_c = mean_c + (temperatures_c - mean_c)[known] @ weights
     variance = np.diag(covariance - covariance[:, known] @ weights)

@@ -1,0 +1,34 @@
+"""TensorFlow and Keras, loaded without their chatter. Import them from here."""
+
+import contextlib
+import io
+import os
+import warnings
+from collections.abc import Iterator
+
+from edge_agent.errors import needs_extra
+from edge_agent.inference.litert import muted_stderr
+
+
+@contextlib.contextmanager
+def hushed() -> Iterator[None]:
+    """Drop what is printed meanwhile, by Python or by C++, on any thread."""
+    with (
+        muted_stderr(),
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        yield
+
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["KERAS_BACKEND"] = "tensorflow"
+with needs_extra("train", "training"), hushed():
+    import keras
+    import tensorflow as tf
+
+    tf.get_logger().setLevel("ERROR")
+    # Looking for devices is what prints the remaining start-up lines.
+    tf.constant(0.0) + 1
+
+__all__ = ["hushed", "keras", "tf"]

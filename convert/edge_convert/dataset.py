@@ -1,0 +1,129 @@
+"""The windows of a manifest, kept on disk."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_agent.errors import UserError
+from edge_agent.signals import Block, Floats, Mask, Samples, Window, WindowSpec
+from edge_convert.progress import track
+from edge_convert.records import Opened
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Every array has a row for each window."""
+
+    spec: WindowSpec
+    label_names: tuple[str, ...]
+    samples: Samples
+    """(windows, channels, n), mapped from a file."""
+    usable: Mask
+    temperatures_c: Floats
+    """Those of the spec. Empty for a model that is to do without."""
+    band_temperature_c: Floats
+    """The first thermometer's, used or not, to sort scores by. NaN without one."""
+    labels: Indices
+    records: Indices
+    groups: Indices
+    end_s: Floats
+    """From the start of the file."""
+    extra: Mask
+    """Overlaps the windows that the agent would cut: good to learn from, but never scored."""
+
+    def whole(self, indices: Indices) -> Indices:
+        """Those windows in which every sensor and thermometer works."""
+        lost = np.hstack([~self.usable[indices], np.isnan(self.temperatures_c[indices])])
+        return indices[~lost.any(axis=1)]
+
+    def window(self, index: int) -> Window:
+        return Window(
+            np.asarray(self.samples[index]),
+            self.spec.sample_rate_hz,
+            self.usable[index],
+            self.temperatures_c[index],
+            0.0,
+            float(self.end_s[index]),
+        )
+
+
+def cut_dataset(
+    records: Sequence[Opened],
+    label_names: tuple[str, ...],
+    spec: WindowSpec,
+    folder: Path,
+    *,
+    enough_windows: int = 0,
+    use_temperature: bool = True,
+) -> Dataset:
+    """Cut the records. With fewer than ``enough_windows``, overlapping ones are added."""
+    group_names = sorted({each.record.group for each in records})
+    groups = {name: number for number, name in enumerate(group_names)}
+    rows = []
+    path = folder / "windows.f32"
+    with path.open("wb") as file:
+
+        def keep(number: int, windows: Iterator[Window], skipped_s: float) -> None:
+            record = records[number].record
+            label, group = label_names.index(record.label), groups[record.group]
+            for window in windows:
+                file.write(window.samples.astype(np.float32, copy=False).tobytes())
+                end_s = (record.start_s or 0) + skipped_s + window.elapsed_s
+                rows.append(
+                    (window.usable, window.temperatures_c, label, number, group, end_s, skipped_s)
+                )
+
+        for number in track(range(len(records)), "Reading"):
+            keep(number, records[number].windows(spec), 0)
+        _check_enough([label for usable, _, label, *_ in rows if usable.all()], label_names, spec)
+        shifts = 1 if spec.trigger else min(enough_windows // len(rows) + 1, 8)
+        for number in track(range(len(records) * (shifts > 1)), "Overlapping"):
+            blocks = list(records[number].blocks())
+            for skipped_s in np.arange(1, shifts) * spec.duration_s / shifts:
+                keep(number, records[number].windows(spec, _skip(blocks, skipped_s)), skipped_s)
+
+    usable, temperatures_c, labels, numbers, group, end_s, skipped = map(
+        np.array, zip(*rows, strict=True)
+    )
+    shape = len(rows), len(spec.channels), spec.n_samples
+    return Dataset(
+        spec if use_temperature else replace(spec, temperatures=()),
+        label_names,
+        np.memmap(path, np.float32, "r", shape=shape),
+        usable,
+        temperatures_c if use_temperature else temperatures_c[:, :0],
+        temperatures_c[:, 0] if spec.temperatures else np.full(len(rows), np.nan),
+        labels,
+        numbers,
+        group,
+        end_s,
+        skipped > 0,
+    )
+
+
+def _skip(blocks: Sequence[Block], seconds: float) -> Iterator[Block]:
+    for block in blocks:
+        start = max(round(seconds * block.sample_rate_hz), 0)
+        seconds -= block.duration_s
+        if start < block.samples.shape[1]:
+            # A slow thermometer's last reading may lie in the part that is skipped.
+            late_s = start / block.sample_rate_hz
+            readings = (
+                replace(each, offsets_s=each.offsets_s - late_s) for each in block.temperatures
+            )
+            yield replace(block.part(start, block.samples.shape[1]), temperatures=tuple(readings))
+
+
+def _check_enough(labels: Sequence[int], names: Sequence[str], spec: WindowSpec) -> None:
+    for name, count in zip(names, np.bincount(labels, minlength=len(names)), strict=True):
+        if count < 4:
+            fix = "lower --trigger" if spec.trigger else "shorten --window"
+            raise UserError(
+                f"{name} has {count} windows of {spec.duration_s:g} s in which no channel is "
+                f"missing, flat or clipped, and needs 4; add records, {fix} or change --channels"
+            )

@@ -1,0 +1,163 @@
+"""Fits the check that a window resembles the training data, with limits from held-out groups."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import signal
+from scipy.ndimage import gaussian_filter1d
+from scipy.optimize import minimize_scalar
+
+from edge_agent.features.spectra import Segments
+from edge_agent.inference.gate import Gate, PowerSpectra, peaks_of, shape_of, temperature_terms
+from edge_agent.inference.model import soften
+from edge_agent.signals import Floats, Samples
+from edge_convert.dataset import Indices
+from edge_convert.recipes.contract import Job
+
+_MOST_WINDOWS = 6000
+_BANDS = 24
+_PEAKS = 8
+
+
+def segments_for(job: Job, cycles: float) -> Segments:
+    """Segments that hold about so many cycles of the lowest mode, or the whole of a blow."""
+    spec = job.dataset.spec
+    segment = 2 ** round(np.log2(cycles * spec.sample_rate_hz / job.survey.lowest_mode_hz))
+    if spec.trigger or segment > 0.75 * spec.n_samples:
+        segment = spec.n_samples
+    n_fft = segment * (2 if segment == spec.n_samples else 1)
+    step_hz = spec.sample_rate_hz / n_fft
+    low_hz, high_hz = job.survey.band_hz
+    high_hz = min(max(high_hz, low_hz + 16 * step_hz), spec.sample_rate_hz / 2)
+    return Segments(
+        band_hz=(max(min(low_hz, high_hz - 16 * step_hz), step_hz), high_hz),
+        segment=segment,
+        n_fft=n_fft,
+        taper="decay" if spec.trigger else "hann",
+    )
+
+
+@dataclass(frozen=True)
+class _Spectra:
+    power: Samples
+    levels: Samples
+    temperatures_c: Floats
+    labels: Indices
+
+    def __getitem__(self, which: Indices) -> "_Spectra":
+        return _Spectra(*(values[which] for values in vars(self).values()))
+
+
+def fit_gate(indices: Indices, job: Job) -> tuple[Segments, Gate, dict[str, float]]:
+    """The gate's spectra, its parameters and its thresholds."""
+    dataset = job.dataset
+    segments = segments_for(job, 40)
+    indices = dataset.whole(indices)
+    rng = np.random.default_rng(job.options.seed)
+    most = _MOST_WINDOWS // len(dataset.label_names)
+    indices = np.sort(
+        np.concatenate(
+            [
+                rng.permutation(indices[dataset.labels[indices] == label])[:most]
+                for label in range(len(dataset.label_names))
+            ]
+        )
+    )
+    measure = PowerSpectra(segments, dataset.spec)
+    power, levels = map(np.array, zip(*(measure(dataset.samples[i]) for i in indices), strict=True))
+    spectra = _Spectra(power, levels, dataset.temperatures_c[indices], dataset.labels[indices])
+    hz = segments.frequencies_hz(dataset.spec.sample_rate_hz)
+    count = len(dataset.label_names)
+    bands = np.stack([_peak_bands(power[spectra.labels == label], hz) for label in range(count)])
+
+    folds = job.split(indices, 8)
+    distances = []
+    for number, fold in enumerate(folds.folds):
+        gate = _fit(spectra[np.searchsorted(indices, folds.without(number))], hz, bands)
+        held = spectra[np.searchsorted(indices, fold)]
+        distances += [
+            gate.distances(each, slice(None), temperatures_c, label)
+            for each, temperatures_c, label in zip(
+                held.power, held.temperatures_c, held.labels, strict=True
+            )
+        ]
+    gate = _fit(spectra, hz, bands)
+    shapes, peaks = np.transpose(distances)
+    level = (levels / gate.level).mean(axis=1)
+    thresholds = {
+        "max_shape_distance": 1.3 * np.quantile(shapes, 0.995),
+        "max_peak_distance": 1.1 * np.quantile(peaks, 0.99) + 1e-6,
+        "min_level": 0.5 * np.quantile(level, 0.005),
+        "strong_level": np.quantile(level, 0.1),
+    }
+    return segments, gate, {name: float(value) for name, value in thresholds.items()}
+
+
+def _peak_bands(power: Samples, hz: Floats) -> Samples:
+    """(bins, peaks): a flat-topped weight around each of one label's clearest peaks."""
+    logs = gaussian_filter1d(np.log(power.sum(axis=1) + 1e-12).mean(axis=0), 1)
+    found, properties = signal.find_peaks(logs, prominence=0.7)
+    found = found[np.argsort(-properties["prominences"])[:_PEAKS]]
+    bands = np.ones((len(hz), _PEAKS), np.float32)
+    for column, peak in enumerate(found):
+        width_hz = max(0.07 * hz[peak], 4 * (hz[1] - hz[0]))
+        bands[:, column] = np.exp(-np.minimum(((hz - hz[peak]) / width_hz) ** 4, 50))
+    bands[:, len(found) :] = 1
+    return bands
+
+
+def _whitening(residuals: Floats, floor: float) -> Floats:
+    """Scales residuals so that their squared length averages 1."""
+    count, size = residuals.shape
+    covariance = residuals.T @ residuals / count
+    shrink = max(size / (size + count), 0.02)
+    covariance = (1 - shrink) * covariance + shrink * np.diag(np.diag(covariance))
+    values, vectors = np.linalg.eigh(covariance + floor**2 * np.eye(size))
+    whitening: Floats = vectors / np.sqrt(values * size)
+    return whitening
+
+
+def _fit(spectra: _Spectra, hz: Floats, peak_bands: Samples) -> Gate:
+    edges_hz = np.geomspace(hz[0], hz[-1], _BANDS, endpoint=False)
+    starts = np.unique(np.searchsorted(hz, edges_hz) // 2 * 2)
+    shapes = shape_of(spectra.power, starts)
+    terms = temperature_terms(spectra.temperatures_c)
+    means, slopes, whitenings = [], [], []
+    for label, bands in enumerate(peak_bands):
+        own = spectra.labels == label
+        own = own if own.any() else ~own
+        means.append(shapes[own].mean(axis=0))
+        peaks = peaks_of(spectra.power[own], bands)
+        # The ridge keeps a thermometer that hardly varied from getting a wild slope.
+        ridge = np.diag([0.0] + [0.25 * own.sum()] * (terms.shape[1] - 1))
+        slopes.append(np.linalg.solve(terms[own].T @ terms[own] + ridge, terms[own].T @ peaks))
+        found = (bands != 1).any(axis=0)
+        whitenings.append(np.zeros((_PEAKS, _PEAKS)))
+        if found.any():
+            residuals = (peaks - terms[own] @ slopes[-1])[:, found]
+            whitenings[-1][np.ix_(found, found)] = _whitening(residuals, 0.01)
+    offsets = shapes - np.array(means)[spectra.labels]
+    return Gate(
+        np.median(spectra.levels, axis=0),
+        starts,
+        np.array(means),
+        np.array([_whitening(each, 0.1) for each in offsets.swapaxes(0, 1)], np.float32),
+        peak_bands,
+        np.array(slopes),
+        np.array(whitenings),
+    )
+
+
+def calibrate(probabilities: Floats, labels: Indices) -> dict[str, float]:
+    """The softening that makes held-out confidence honest, and the least that is accepted."""
+    known = ~np.isnan(probabilities[:, 0])
+    probabilities, labels = probabilities[known], labels[known]
+    # With no error among n windows, the honest confidence is still only about 1 - 1/n.
+    targets = np.eye(probabilities.shape[1])[labels] * len(labels) + 1 / probabilities.shape[1]
+    best = minimize_scalar(
+        lambda softening: -(targets * np.log(soften(probabilities, softening))).mean(),
+        bounds=(0.5, 10),
+    )
+    confidence = soften(probabilities, best.x).max(axis=1)
+    least = min(float(np.quantile(confidence, 0.003)), 0.6)
+    return {"softening": float(best.x), "min_confidence": least}

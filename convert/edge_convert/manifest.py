@@ -1,0 +1,213 @@
+"""The manifest: a CSV whose rows label stretches of recordings."""
+
+import csv
+import difflib
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edge_agent.errors import UserError
+from edge_agent.inference.description import MAX_LABELS, Label
+
+MAX_BYTES = 64_000_000
+
+_COLUMNS = (
+    *("file", "label", "group", "start_s", "end_s", "severity", "location"),
+    *("channels", "sample_rate_hz"),
+)
+_OTHER_NAMES = {"start": "start_s", "end": "end_s", "channel": "channels"}
+_SEVERITIES = ("warning", "major", "critical")
+_HEALTHY_NAMES = ("healthy", "undamaged", "us", "intact", "normal", "baseline", "reference", "ok")
+_HEADER_WITHIN_LINES = 100
+
+
+@dataclass(frozen=True)
+class Record:
+    """One row."""
+
+    path: Path
+    label: str
+    group: str
+    line: int
+    start_s: float | None = None
+    end_s: float | None = None
+    channels: tuple[str, ...] | None = None
+    """Stand for the model's channels, in order."""
+    sample_rate_hz: float | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    records: tuple[Record, ...]
+    labels: tuple[Label, ...]
+    """In natural order, so DS2 comes before DS10."""
+
+    def healthy_label(self, wanted: str | None) -> str:
+        """The label that was asked for, or else the one that plainly means undamaged."""
+        names = [label.name for label in self.labels]
+        candidates = _HEALTHY_NAMES if wanted is None else (wanted.strip().casefold(),)
+        found = [name for name in names if name.casefold() in candidates]
+        if len(found) == 1:
+            return found[0]
+        problem = "cannot tell which label is healthy" if wanted is None else f"no label {wanted!r}"
+        raise UserError(f"{self.path}: {problem}; give --healthy with one of {', '.join(names)}")
+
+
+def read_manifest(path: Path | str) -> Manifest:
+    """Read it as spreadsheets save it: any usual separator, title rows, any letter case."""
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is over {MAX_BYTES // 10**6} MB; is it a manifest?")
+        rows = list(_rows(path.read_text(encoding="utf-8-sig"), path))
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from error
+    except csv.Error as error:
+        raise UserError(f"{path} is not valid CSV ({error}); save it as 'CSV UTF-8'") from error
+    if not rows:
+        raise UserError(f"{path} has no rows below its header; add one for each record")
+
+    labels: dict[str, dict[str, Any]] = {}
+    groups: dict[str, str] = {}
+    records = []
+    for line, cells in rows:
+        try:
+            label = _note_label(cells, labels)
+            records.append(_record(cells, path.parent, label, groups, line))
+        except ValueError as error:
+            raise UserError(f"{path} line {line}: {error}") from error
+    _check_overlaps(records, path)
+    ordered = sorted(labels.values(), key=lambda label: _natural(label["name"]))
+    return Manifest(path, tuple(records), tuple(Label(**label) for label in ordered))
+
+
+def _natural(name: str) -> list[str]:
+    return [part.rjust(20) if part.isdigit() else part for part in re.split(r"(\d+)", name.lower())]
+
+
+def _column(cell: str) -> str:
+    name = "_".join(re.findall(r"[^\W_]+", cell.casefold()))
+    return _OTHER_NAMES.get(name, name)
+
+
+def _rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    lines = io.StringIO(text).readlines()
+    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES], 1):
+        for separator in ",;\t|":
+            dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
+            header = [_column(cell) for cell in next(csv.reader([line], **dialect))]
+            if {"file", "label"} <= set(header):
+                _check_header(header, path)
+                reader = csv.reader(lines[number:], **dialect)
+                for row in reader:
+                    where = number + reader.line_num
+                    cells = [cell.strip() for cell in row]
+                    if any(cells[len(header) :]):
+                        raise UserError(
+                            f"{path} line {where} has more cells than the header; "
+                            f"put quotes around any value that holds {separator!r}"
+                        )
+                    named = dict(zip(header, cells, strict=False))
+                    if _holds_a_record(named):
+                        yield where, named
+                return
+    raise UserError(f"{path} has no header that names the columns 'file' and 'label'; add one")
+
+
+def _holds_a_record(cells: dict[str, str]) -> bool:
+    file, label = cells.get("file", ""), cells.get("label", "")
+    repeats_header = (_column(file), _column(label)) == ("file", "label")
+    return bool(file or label) and not repeats_header and not file.startswith("#")
+
+
+def _check_header(header: Sequence[str], path: Path) -> None:
+    for name in filter(None, header):
+        if name in _COLUMNS and header.count(name) > 1:
+            raise UserError(f"{path} has two columns named {name!r}; remove one")
+        # Other columns are the user's own, but a misspelt `group` would silently spoil the split.
+        near = difflib.get_close_matches(name, set(_COLUMNS) - set(header), 1, 0.8)
+        if name not in _COLUMNS and near:
+            raise UserError(f"{path} has a column {name!r}; rename it, to {near[0]!r} if so meant")
+
+
+def _note_label(cells: dict[str, str], labels: dict[str, dict[str, Any]]) -> str:
+    name = " ".join(cells.get("label", "").split())
+    if not name:
+        raise ValueError("the label is empty; fill it in or remove the row")
+    label = labels.setdefault(name.casefold(), {"name": name})
+    if len(labels) > MAX_LABELS:
+        raise ValueError(f"there are more than {MAX_LABELS} labels; merge some")
+    severity = cells.get("severity", "").lower()
+    if severity not in (*_SEVERITIES, "", "none", "-"):
+        raise ValueError(f"the severity {severity!r} is unknown; use {', '.join(_SEVERITIES)}")
+    given = {"severity": severity * (severity in _SEVERITIES), "location": cells.get("location")}
+    for key, value in given.items():
+        if value and label.setdefault(key, value).casefold() != value.casefold():
+            raise ValueError(
+                f"{name} has the {key} {value!r} here and {label[key]!r} above; "
+                f"give each label one {key}, or use two labels"
+            )
+    return str(label["name"])
+
+
+def _record(
+    cells: dict[str, str], folder: Path, label: str, groups: dict[str, str], line: int
+) -> Record:
+    name = cells.get("file", "")
+    if not name:
+        raise ValueError("the file is empty; fill it in or remove the row")
+    path = (folder / Path(name.replace("\\", "/")).expanduser()).resolve()
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}; paths are relative to the manifest")
+    start_s, end_s, rate_hz = (
+        _number(cells, key) for key in ("start_s", "end_s", "sample_rate_hz")
+    )
+    if end_s is not None and end_s <= (start_s or 0):
+        raise ValueError(f"end_s is {end_s:g}; it must be later than start_s")
+    given = cells.get("group")
+    group = (
+        groups.setdefault(given.casefold(), given) if given else groups.setdefault(str(path), name)
+    )
+    channels = tuple(filter(None, map(str.strip, cells.get("channels", "").split("|"))))
+    return Record(path, label, group, line, start_s, end_s, channels or None, rate_hz or None)
+
+
+def _number(cells: dict[str, str], key: str) -> float | None:
+    text = cells.get(key, "")
+    if not text:
+        return None
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise ValueError(
+            f"{key} {text!r} may be a decimal or thousands; "
+            f"write {text.replace(',', '.')} or {text.replace(',', '')}"
+        )
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{key} is {text!r}; write a plain number, 0 or more, such as 12.5")
+    return value
+
+
+def _check_overlaps(records: Sequence[Record], path: Path) -> None:
+    """The same samples under two labels, or in two groups, would make any score meaningless."""
+    latest: dict[object, Record] = {}
+    for record in sorted(records, key=lambda record: record.start_s or 0):
+        key = record.path, record.channels
+        before = latest.setdefault(key, record)
+        until_s = before.end_s or math.inf
+        if until_s > (record.start_s or 0) and (
+            before.label != record.label or before.group != record.group
+        ):
+            raise UserError(
+                f"{path} lines {before.line} and {record.line} cover the same part of "
+                f"{record.path.name} with another label or group; correct start_s and end_s"
+            )
+        if (record.end_s or math.inf) > until_s:
+            latest[key] = record

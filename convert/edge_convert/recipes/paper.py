@@ -1,0 +1,98 @@
+"""The girder paper's CNN and ANN, on one sensor's time series or FFT magnitudes."""
+
+from typing import Any
+
+from edge_agent.errors import UserError
+from edge_agent.features.spectra import FftFeatures, TimeFeatures, bins_within
+from edge_convert.backend import keras
+from edge_convert.examples import Examples
+from edge_convert.options import Options
+from edge_convert.recipes.contract import Job, Plan
+from edge_convert.recipes.network import Batches, NetworkRecipe, fit_with_progress
+from edge_convert.survey import Survey
+
+_RATE_HZ = 1000.0
+_STEPS = 500
+_BAND_HZ = (0.0, 200.0)
+_RESOLUTION_HZ = 0.5
+_MOST_INPUTS = 70_000
+
+
+class PaperRecipe(NetworkRecipe):
+    enough_windows = 600
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._domain, self._network = name.split("-")
+        self.standardise = self._domain == "fft"
+
+    def plan(self, survey: Survey, options: Options) -> Plan:
+        low_hz, high_hz = options.band_hz or _BAND_HZ
+        rate_hz = min(survey.sample_rate_hz, max(_RATE_HZ, 2.5 * high_hz))
+        n_samples = round(options.window_s * rate_hz) if options.window_s else _STEPS
+        plan, inputs = Plan(rate_hz, n_samples, TimeFeatures()), n_samples
+        if self._domain == "fft":
+            n_fft = max(n_samples, round(rate_hz / _RESOLUTION_HZ))
+            band_hz = low_hz, min(high_hz, rate_hz / 2)
+            bins = bins_within(band_hz, rate_hz, n_fft)
+            inputs = bins.stop - bins.start
+        if not 16 <= inputs <= _MOST_INPUTS:
+            raise UserError(
+                f"{self.name} would have {inputs} inputs, and takes 16 to {_MOST_INPUTS}; "
+                "change --window or --band"
+            )
+        if self._domain == "fft":
+            return Plan(rate_hz, n_samples, FftFeatures(band_hz=band_hz, n_fft=n_fft))
+        return plan
+
+    def fit_network(self, training: Examples, validation: Examples, job: Job) -> Any:
+        options = job.options
+        model = build_network(
+            self._network, training.shape[0], training.thermometers, len(job.dataset.label_names)
+        )
+        model.compile(keras.optimizers.Adam(1e-3), "sparse_categorical_crossentropy")
+        callbacks = [
+            keras.callbacks.BackupAndRestore(job.work_dir / "backup"),
+            keras.callbacks.EarlyStopping(
+                min_delta=2e-3, patience=max(6, 3000 // len(training)), restore_best_weights=True
+            ),
+        ]
+        batches = Batches(training, options.batch_size or 32, options.seed)
+        fit_with_progress(
+            model, batches, Batches(validation, 128), options.epochs or 100, callbacks
+        )
+        return model
+
+
+def build_network(kind: str, length: int, thermometers: int, labels: int) -> Any:
+    """The paper's ``cnn`` or ``ann``, with the temperatures appended to the signal."""
+    layers = keras.layers
+    inputs = {"signal": keras.Input((length,), name="signal")}
+    flow = inputs["signal"]
+    if thermometers:
+        inputs["temperatures"] = keras.Input((thermometers,), name="temperatures")
+        flow = layers.Concatenate()(list(inputs.values()))
+    if kind == "cnn":
+        # With Keras's momentum of 0.99 the statistics would lag through all of a short run.
+        stack = [
+            layers.Reshape((length + thermometers, 1)),
+            layers.Conv1D(128, 5, activation="relu"),
+            layers.BatchNormalization(momentum=0.9),
+            layers.Conv1D(64, 3, activation="relu"),
+            layers.BatchNormalization(momentum=0.9),
+            layers.MaxPooling1D(2),
+            layers.Dropout(0.3),
+            layers.Flatten(),
+            layers.Dense(64, activation="relu"),
+            layers.Dropout(0.3),
+        ]
+    else:
+        stack = [
+            layers.Dense(64, activation="relu"),
+            layers.Dropout(0.3),
+            layers.Dense(32, activation="relu"),
+            layers.Dense(16, activation="relu"),
+        ]
+    for layer in [*stack, layers.Dense(labels, activation="softmax")]:
+        flow = layer(flow)
+    return keras.Model(inputs, flow)

@@ -1,0 +1,89 @@
+"""Opens the recordings of a manifest, and cuts them as the agent would."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from edge_agent.errors import UserError
+from edge_agent.pipeline.windows import cut_windows
+from edge_agent.recordings import Playlist, Selection
+from edge_agent.signals import Block, Layout, Window, WindowSpec
+from edge_convert.manifest import Manifest, Record
+from edge_convert.progress import track
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A record whose file has been found readable."""
+
+    record: Record
+    playlist: Playlist
+    layout: Layout
+    """The file's, with the record's own channels renamed to those that they stand for."""
+
+    def blocks(self) -> Iterator[Block]:
+        yield from self.playlist.blocks(self.record.start_s, self.record.end_s)
+        if self.playlist.problems:
+            raise UserError(f"{self.playlist.problems[0]}; replace it or take it off the manifest")
+
+    def windows(self, spec: WindowSpec, blocks: Iterable[Block] | None = None) -> Iterator[Window]:
+        return cut_windows(self.blocks() if blocks is None else blocks, self.layout, spec)
+
+    @property
+    def fingerprint(self) -> int:
+        """The same for the same stretch of the same file, wherever the file has been moved."""
+        record = self.record
+        size = record.path.stat().st_size
+        with record.path.open("rb") as file:
+            file.seek(size // 2)
+            digest = hashlib.sha256(file.read(4096))
+        digest.update(repr((size, record.start_s, record.end_s, record.channels)).encode())
+        return int.from_bytes(digest.digest()[:7])
+
+
+def open_records(
+    manifest: Manifest, selection: Selection, expected: Selection | None = None
+) -> list[Opened]:
+    """Open every file. Without ``expected``, the first file says which channels to take."""
+    playlists: dict[object, Playlist] = {}
+    opened = []
+    for record in track(manifest.records, "Opening"):
+        own = Selection(
+            selection.sample_rate_hz or record.sample_rate_hz,
+            record.channels or selection.channels,
+            selection.temperatures,
+        )
+        if (record.path, own) not in playlists:
+            playlists[record.path, own] = Playlist(
+                [record.path], own, expected=expected or Selection()
+            )
+        playlist = playlists[record.path, own]
+        layout = playlist.layout
+        if expected is None:
+            _check_known(playlist, record)
+            expected = Selection(None, layout.names, None)
+        if record.channels and expected.channels:
+            layout = _renamed(layout, expected.channels, manifest, record)
+        opened.append(Opened(record, playlist, layout))
+    return opened
+
+
+def _check_known(playlist: Playlist, record: Record) -> None:
+    layout = playlist.layout
+    if playlist.guessed and len(layout.channels) > 1:
+        raise UserError(
+            f"{record.path.name}: units do not tell which columns are accelerations, and another "
+            f"column may give the label away; choose with --channels from {', '.join(layout.names)}"
+        )
+
+
+def _renamed(layout: Layout, names: tuple[str, ...], manifest: Manifest, record: Record) -> Layout:
+    if set(layout.names) == set(names):
+        return layout
+    if len(layout.names) != len(names):
+        raise UserError(
+            f"{manifest.path} line {record.line} names {len(layout.names)} channels and the model "
+            f"has {len(names)}; name as many in every row"
+        )
+    channels = zip(layout.channels, names, strict=True)
+    return replace(layout, channels=tuple(replace(each, name=name) for each, name in channels))

@@ -1,0 +1,159 @@
+"""A first look at the recordings, from which recipes take their window and band."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import signal
+
+from edge_agent.errors import UserError
+from edge_agent.signals import Channel, Floats, Samples, Trigger
+from edge_convert.options import Options
+from edge_convert.records import Opened
+
+_RECORDS = 24
+_MOST_SAMPLES = 1 << 17
+_FRAME = 10
+"""Samples. A blow rises within two frames."""
+_ROUND_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What all the records share, and what a sample of them shows."""
+
+    channels: tuple[Channel, ...]
+    sample_rate_hz: float
+    """The lowest among the files."""
+    temperatures: tuple[str, ...]
+    record_s: float
+    """Nine records in ten are at least this long; long ones are not read to their end."""
+    band_hz: tuple[float, float]
+    """As asked for, or else around the spectrum's peaks."""
+    lowest_mode_hz: float
+    trigger: Trigger | None
+    ring_s: float | None
+    """How long a blow rings, where there is a trigger."""
+
+    @property
+    def window_s(self) -> float:
+        """A blow's ring, or 250 cycles of the lowest mode, rounded down to fit the records."""
+        most_s = min(self.ring_s or 270 / self.lowest_mode_hz, self.record_s * 1.002)
+        return max((each for each in _ROUND_S if each <= most_s), default=most_s)
+
+
+def survey(records: Sequence[Opened], options: Options) -> Survey:
+    first = records[0].layout
+    rate_hz = min(each.layout.sample_rate_hz for each in records)
+    for each in records:
+        units = {channel.name: channel.unit for channel in each.layout.channels}
+        for channel in first.channels:
+            if units.get(channel.name) != channel.unit:
+                raise UserError(
+                    f"{each.record.path.name} lacks {channel.name!r}, or has it in another unit "
+                    f"than {records[0].record.path.name}; choose common ones with --channels"
+                )
+    temperatures = tuple(
+        name
+        for name in first.temperatures
+        if all(name in each.layout.temperatures for each in records)
+    )
+    if options.band_hz and options.band_hz[0] >= rate_hz / 2:
+        raise UserError(f"--band lies above {rate_hz / 2:g} Hz, half the sample rate; lower it")
+
+    by_label = sorted(records, key=lambda each: each.record.label)
+    picks = np.unique(np.linspace(0, len(records) - 1, _RECORDS).astype(int))
+    stretches = [_stretch(by_label[index]) for index in picks]
+    stretches = [each for each in stretches if each[0].shape[1] >= 32 and each[0].any()]
+    if not stretches:
+        raise UserError("the records hold no signal; check start_s, end_s and --channels")
+    peaks_hz = _peaks_hz(stretches, options.band_hz or (0, 0.42 * rate_hz))
+    low_hz, high_hz = options.band_hz or (
+        0.5 * peaks_hz[0],
+        min(1.3 * peaks_hz[-1], 0.42 * rate_hz),
+    )
+    trigger, ring_s = _blows(stretches, options)
+    lengths_s = [samples.shape[1] / hz for samples, hz in stretches]
+    return Survey(
+        first.channels,
+        rate_hz,
+        temperatures,
+        float(np.quantile(lengths_s, 0.1, method="lower")),
+        (round(low_hz, 3), round(min(high_hz, rate_hz / 2), 3)),
+        peaks_hz[0],
+        trigger,
+        ring_s,
+    )
+
+
+def _stretch(record: Opened) -> tuple[Samples, float]:
+    parts = [np.zeros((len(record.layout.channels), 0), np.float32)]
+    most = max(_MOST_SAMPLES, round(125 * record.layout.sample_rate_hz))
+    for block in record.blocks():
+        parts.append(block.samples)
+        most -= block.samples.shape[1]
+        if most <= 0:
+            break
+    samples = np.nan_to_num(np.hstack(parts), posinf=0, neginf=0)
+    if samples.size:
+        samples -= np.median(samples, axis=1, keepdims=True)
+    return samples, record.layout.sample_rate_hz
+
+
+def _peaks_hz(stretches: Sequence[tuple[Samples, float]], band_hz: Sequence[float]) -> list[float]:
+    """Peaks that stand 6 dB clear and are within 30 dB of the strongest."""
+    rate_hz = min(hz for _, hz in stretches)
+    shortest = min(samples.shape[1] for samples, _ in stretches)
+    total = sum(samples.size for samples, _ in stretches)
+    segment = int(min(shortest, max(total / 200, 256), max(1024, 4 * rate_hz)))
+    grid_hz = np.fft.rfftfreq(segment, 1 / rate_hz)
+    mean = np.zeros(len(grid_hz))
+    for samples, hz in stretches:
+        length = min(round(segment * hz / rate_hz), samples.shape[1])
+        own_hz, power = signal.welch(samples.astype(float), hz, nperseg=length)
+        shares = power / (power.sum(axis=1, keepdims=True) + 1e-300)
+        mean += np.interp(grid_hz, own_hz, shares.sum(axis=0))
+    decibels = 10 * np.log10(mean + 1e-300)
+    found = signal.find_peaks(decibels, prominence=6)[0]
+    found = found[(found > 3) & (grid_hz[found] >= band_hz[0]) & (grid_hz[found] <= band_hz[1])]
+    if not len(found):
+        return [max(2 * band_hz[0], band_hz[1] / 20), band_hz[1]]
+    return list(map(float, grid_hz[found[decibels[found] > decibels[found].max() - 30]]))
+
+
+def _blows(
+    stretches: Sequence[tuple[Samples, float]], options: Options
+) -> tuple[Trigger | None, float | None]:
+    """Hammer tests are records whose largest vibration starts at once, from near silence."""
+    if options.trigger == "none":
+        return None, None
+    peaks, rings_s, floors = [], [], []
+    for samples, hz in stretches:
+        strongest = np.abs(samples).max(axis=0)
+        envelope = strongest[: len(strongest) // _FRAME * _FRAME].reshape(-1, _FRAME).max(axis=1)
+        starts = _onsets(envelope)
+        if any(0 <= envelope.argmax() - start < 8 for start in starts):
+            for start, stop in zip(starts, [*starts[1:], len(envelope)], strict=True):
+                ring = envelope[start:stop]
+                peaks.append(ring[:8].max())
+                rings_s.append((np.flatnonzero(ring > 0.02 * peaks[-1])[-1] + 1) * _FRAME / hz)
+            floors.append(np.median([envelope[start - 7 : start - 1].max() for start in starts]))
+    lead_s = _FRAME / stretches[0][1]
+    ring_s = float(np.median(rings_s)) if rings_s else None
+    if options.trigger != "auto":
+        return Trigger(options.trigger, lead_s), ring_s
+    if len(floors) < 0.7 * len(stretches):
+        return None, None
+    level = max(0.3 * np.quantile(peaks, 0.1), 3 * np.median(floors))
+    return Trigger(float(f"{level:.3g}"), lead_s), ring_s
+
+
+def _onsets(envelope: Floats) -> list[int]:
+    if len(envelope) < 16:
+        return []
+    spans = np.lib.stride_tricks.sliding_window_view(envelope, 14)
+    before = spans[:, :6].max(axis=1)
+    # The ring that must follow is what tells a blow from a spike.
+    sudden = (spans[:, 7] > 10 * before) & (np.median(spans[:, 9:], axis=1) > 3 * before)
+    starts = np.flatnonzero(sudden & (spans[:, 7] > 0.05 * envelope.max())) + 7
+    return list(map(int, starts[np.diff(starts, prepend=-99) > 8]))
