@@ -89,9 +89,9 @@ def band(name: str, x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Trace:
         run = slice(start, stop)
         outline_x += [x[run], x[run][::-1], x[run][:1]]
         outline_y += [low[run], high[run][::-1], np.array([np.nan])]
-    look = {"fillcolor": "rgba(0,114,178,0.14)", "line": {"width": 0}, "hoverinfo": "skip"}
-    outline = np.concatenate(outline_x), np.concatenate(outline_y)
-    return _trace(name, *outline, mode="lines", fill="toself", **look)
+    look: Trace = {"fillcolor": "rgba(0,114,178,0.14)", "line": {"width": 0}, "hoverinfo": "skip"}
+    x, y = np.concatenate(outline_x), np.concatenate(outline_y)
+    return _trace(name, x, y, mode="lines", fill="toself", **look)
 
 
 def matrix(columns: Sequence[str], rows: Sequence[str], cells: ArrayLike) -> Trace:

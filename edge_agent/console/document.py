@@ -66,7 +66,8 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.filters.update(moment=wording.moment, kind=lambda block: type(block).__name__)
+TEMPLATES.filters.update(moment=wording.moment, percent=wording.percent, sentence=wording.sentence)
+TEMPLATES.filters["kind"] = lambda block: type(block).__name__
 TEMPLATES.globals["version"] = __version__
 
 

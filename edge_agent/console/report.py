@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import NamedTuple
 
 from edge_agent.console import tables
 from edge_agent.console.document import Block, Facts, Heading, SignOff, Table, Text, write_document
@@ -13,8 +14,17 @@ from edge_agent.console.plots import HistoryCharts
 from edge_agent.console.ranges import Ranges
 from edge_agent.console.spreadsheet import Spreadsheet
 from edge_agent.console.trends import GAP_S, Bucket, Trend, gaps
-from edge_agent.console.wording import alarm_title, handling, moment, number, percent, span
+from edge_agent.console.wording import (
+    alarm_title,
+    handling,
+    moment,
+    number,
+    percent,
+    sentence,
+    span,
+)
 from edge_agent.errors import UserError
+from edge_agent.pipeline.alarms import LATCHING
 from edge_agent.pipeline.messages import (
     Alarm,
     Assessment,
@@ -162,10 +172,10 @@ def _blocks(record: _Record, csv_name: str) -> Iterator[Block]:
             ("Condition at the end", verdict.capitalize()),
             ("Data availability", percent(availability)),
             ("Alarms", str(len(episodes))),
-            ("Still open", str(sum(episode[-1].active for episode in episodes))),
+            ("Still open", str(sum(episode.open for episode in episodes))),
         ]
     )
-    yield Text(reason[:1].upper() + reason[1:])
+    yield Text(sentence(reason))
     yield from _availability(record, missing, missing_s)
     yield Heading("Measurements")
     baseline = baselines[-1] if baselines else None
@@ -186,12 +196,23 @@ def _blocks(record: _Record, csv_name: str) -> Iterator[Block]:
     yield SignOff(("Prepared by", "Reviewed by"))
 
 
-def _episodes(record: _Record, events: list[Durable]) -> list[list[Alarm]]:
-    episodes = defaultdict(list)
+class _Episode(NamedTuple):
+    events: list[Alarm]
+    open: bool
+
+
+def _episodes(record: _Record, events: list[Durable]) -> list[_Episode]:
+    """Those that were open at some time in the period. A second impact supersedes the first."""
+    episodes, newest = defaultdict(list), {}
     for event in events:
         if isinstance(event, Alarm):
             episodes[event.stream, event.name, event.episode].append(event)
-    return [each for each in episodes.values() if each[-1].active or record.inside(each[-1])]
+            newest[event.stream, event.name] = event
+    return [
+        _Episode(each, each[-1].active and each[-1] is newest[key[:2]])
+        for key, each in episodes.items()
+        if each[-1].active or record.inside(each[-1])
+    ]
 
 
 def _availability(
@@ -210,36 +231,30 @@ def _availability(
     yield Table(("Gap from (UTC)", "Until (UTC)", "Length"), rows, "There are no gaps.")
 
 
-def _alarms(episodes: list[list[Alarm]]) -> Iterator[Block]:
+def _alarms(episodes: list[_Episode]) -> Iterator[Block]:
     yield Heading("Alarms and their handling")
     if not episodes:
         yield Text("No alarm was raised or open in this period.")
     # A chattering sensor must never push a damage alarm out of the report.
-    minor = [each for each in episodes if each[-1].type in ("sensor", "system")]
-    left_out = {id(each) for each in minor[:-MAX_ROWS] if not each[-1].active}
+    minor = [each for each in episodes if each.events[-1].type not in LATCHING and not each.open]
+    left_out = {id(each) for each in minor[:-MAX_ROWS]}
     if left_out:
         yield Text(f"{len(left_out):,} earlier sensor and gateway faults are in the CSV only.")
     for episode in episodes:
         if id(episode) not in left_out:
-            last = episode[-1]
-            told = next((event for event in reversed(episode) if event.active), last)
-            yield Heading(f"{alarm_title(last)} ({handling(last)})", minor=True)
-            yield Text(told.explanation)
-            yield tables.alarm_facts(told)
-            if told.modes:
-                yield tables.alarm_modes(told)
-            yield tables.audit_table(episode)
+            last = episode.events[-1]
+            yield Heading(f"{alarm_title(last)} ({handling(last, over=not episode.open)})", True)
+            yield Text(sentence(last.explanation))
+            yield tables.alarm_facts(last)
+            if last.modes:
+                yield tables.alarm_modes(last)
+            yield tables.audit_table(episode.events)
 
 
 def _events(record: _Record, events: list[Durable]) -> Iterator[Block]:
     inside = [event for event in events if record.inside(event)]
-    states = [
-        (moment(event.time), event.condition, event.label or "", event.reason)
-        for event in inside
-        if isinstance(event, State)
-    ]
     yield Heading("Changes of state")
-    yield from _latest(Table(("Time (UTC)", "Condition", "Class", "Reason"), states))
+    yield from _latest(tables.state_table(event for event in inside if isinstance(event, State)))
     yield Heading("Changes of model, baseline or settings")
     changes = tables.change_table(event for event in inside if isinstance(event, Change))
     baselines = [

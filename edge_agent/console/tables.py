@@ -1,11 +1,11 @@
 """The tables that the console and the report share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from edge_agent.console.document import Facts, Table
 from edge_agent.console.wording import NOTHING, moment, number, percent
 from edge_agent.detectors.contract import ModeReading
-from edge_agent.pipeline.messages import Alarm, Change
+from edge_agent.pipeline.messages import Alarm, Change, State
 
 
 def alarm_facts(alarm: Alarm) -> Facts:
@@ -45,9 +45,10 @@ def alarm_modes(alarm: Alarm) -> Table:
     return mode_table(alarm.modes, "Before" if alarm.type == "impact" else "Expected")
 
 
-def audit_table(events: Iterable[Alarm]) -> Table:
+def audit_table(events: Sequence[Alarm]) -> Table:
     """An episode's events. The gateway's explanation is given only where it changes."""
-    rows, explained = [], None
+    rows = []
+    explained = events[0].explanation if len({each.explanation for each in events}) == 1 else None
     for event in events:
         news = "" if event.explanation == explained else event.explanation
         explained = event.explanation
@@ -55,6 +56,11 @@ def audit_table(events: Iterable[Alarm]) -> Table:
             (moment(event.time), event.event, event.severity, event.by or "", event.note or news)
         )
     return Table(("Time (UTC)", "Event", "Severity", "By", "Note"), rows)
+
+
+def state_table(states: Iterable[State]) -> Table:
+    rows = [(moment(state.time), state.condition, state.reason) for state in states]
+    return Table(("Time (UTC)", "Condition", "Reason"), rows)
 
 
 def change_table(changes: Iterable[Change]) -> Table:

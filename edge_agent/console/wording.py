@@ -44,15 +44,24 @@ def percent(share: float | None, form: str = ".1f") -> str:
     return number(None if share is None else 100 * share, form, "%")
 
 
+def sentence(text: str) -> str:
+    """Capitalised, unless it begins with a name such as ``a3``, and with a full stop."""
+    if text.partition(" ")[0].isalpha():
+        text = text[0].upper() + text[1:]
+    return text if text[-1:] in ".!?" else f"{text}."
+
+
 def alarm_title(alarm: Alarm) -> str:
     title = _ALARMS[alarm.type]
     return f"{title}: {alarm.channel}" if alarm.channel else title
 
 
-def handling(alarm: Alarm) -> str:
-    """Where an alarm stands with its operators."""
+def handling(alarm: Alarm, *, over: bool = False) -> str:
+    """Where an alarm stands with its operators. ``over``: a later episode has taken its place."""
     if not alarm.active:
         return "reset" if alarm.event == "reset" else "cleared"
+    if over:
+        return "superseded"
     if alarm.shelved:
         return "shelved"
     return "acknowledged" if alarm.acknowledged else "unacknowledged"
