@@ -11,7 +11,7 @@ class ModeSettings(Section):
     enabled: bool = True
     """Identify modes and judge them against a baseline, which is learned live if none is given."""
     window_s: float = Field(default=600, ge=1, le=3600)
-    """The length of one identification; it should hold some hundreds of the lowest mode's cycles."""
+    """The length of one identification; it should hold hundreds of the lowest mode's cycles."""
     max_frequency_hz: float | None = Field(default=None, ge=1, le=10_000)
     """The highest mode to look for; by default 45 Hz, and more with windows under 150 s."""
     learn_days: float = Field(default=14, gt=0, le=366)

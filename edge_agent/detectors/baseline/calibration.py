@@ -23,7 +23,7 @@ def covariance_of(residuals: Floats) -> Floats:
     plausible = counts + 4 * np.sqrt(2 * counts) + 4
     patterns, pattern = np.unique(seen, axis=0, return_inverse=True)
     repeats = np.bincount(pattern.ravel())
-    covariance = np.diag([robust_scatter(mode) ** 2 for mode in residuals.T])
+    covariance: Floats = np.diag([robust_scatter(mode) ** 2 for mode in residuals.T])
     for _ in range(25):
         inverses = scoring.precisions(covariance, patterns)
         whitened = np.einsum("rij,rj->ri", inverses[pattern.ravel()], values)
@@ -34,7 +34,8 @@ def covariance_of(residuals: Floats) -> Floats:
         # Few rows cannot show how modes move together.
         scatter = (scatter + 2 * modes * np.diag(np.diag(scatter)) / rows) / (rows + 2 * modes)
         covariance = (scatter + scatter.T) / 2 + 1e-10 * np.eye(modes)
-    return covariance * (1 + 4 / rows) + _LEAST_SCATTER**2 * np.eye(modes)
+    covariance = covariance * (1 + 4 / rows) + _LEAST_SCATTER**2 * np.eye(modes)
+    return covariance
 
 
 def season_of(times_s: Floats, residuals: Floats) -> Floats:
@@ -51,7 +52,7 @@ def season_of(times_s: Floats, residuals: Floats) -> Floats:
 
 
 def least_allowance(span_s: float, with_thermometer: bool) -> float:
-    """A structure does more than it showed while it was learned, the more so the shorter that was."""
+    """A structure does more than it showed while learned, the more so the shorter that was."""
     widest = 0.01 if with_thermometer else 0.015
     return float(np.interp(np.log1p(span_s), np.log([DAY_S / 4, 7 * DAY_S]), [widest, 0.005]))
 

@@ -28,7 +28,7 @@ def fit_curve(temperatures_c: Floats, values: Floats, redundancy: float) -> Curv
     """
     low_c, high_c = np.floor(temperatures_c.min() * 10), np.floor(temperatures_c.max() * 10) + 1
     low_c, high_c = low_c / 10, high_c / 10
-    inner = (_KNOTS_C > low_c + 0.5) & (_KNOTS_C < high_c - 0.5)
+    inner = (low_c + 0.5 < _KNOTS_C) & (high_c - 0.5 > _KNOTS_C)
     inner |= (_KNOTS_C == 0) & (low_c < 0 < high_c)
     knots_c = np.array([low_c, *_KNOTS_C[inner], high_c])
     count = len(knots_c)
@@ -53,7 +53,8 @@ def _fit_mode(position: Floats, values: Floats, prior: Floats, redundancy: float
     lower = 1 - upper
 
     def total(at_lower: Floats, at_upper: Floats) -> Floats:
-        return np.bincount(below, at_lower, count) + np.bincount(below + 1, at_upper, count)
+        sums = np.bincount(below, at_lower, count) + np.bincount(below + 1, at_upper, count)
+        return sums.astype(float)
 
     residuals = values - centre
     weights = np.full(len(values), 1 / (redundancy * robust_scatter(residuals) ** 2))
@@ -97,7 +98,7 @@ def _beyond(
     if frozen:
         growth = growth + 0.002 + 0.5 * np.abs(slope)
     if frozen and sign < 0:
-        # Stiffening levels off at a temperature not yet seen. Expect none, lest that look like loss.
+        # Stiffening may level off at any point. Expect no more, lest that look like a loss.
         slope = 0 * slope
     stop_c = 0.0 if edge_c * sign <= 0 else sign * _FAR_C
     rows = [

@@ -1,4 +1,4 @@
-"""A baseline, and its file: JSON with a format version. Changes are shares of 1, in log frequency."""
+"""A baseline, and its file: JSON with a format version. Changes are in log frequency."""
 
 import json
 from functools import cached_property
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -85,12 +86,19 @@ class Limits(_Part):
 class Thermal(_Part):
     """The modes against temperature."""
 
+    measured_range_c: tuple[float, float]
+    """Of the thermometers' mean, which swings further than the lagged temperature of ``curve``."""
     offsets_c: Array
     lag_weights: Array
     curve: Curve
     limits: Limits
     frost_limits: Limits | None = None
     """None unless there was enough frost to measure them."""
+
+    @property
+    def range_c(self) -> tuple[float, float]:
+        lows, highs = zip(self.measured_range_c, self.curve.range_c, strict=True)
+        return min(lows), max(highs)
 
 
 class Tracks(_Part):
@@ -161,7 +169,7 @@ class Baseline(_Part):
         return self
 
 
-def _is_positive(array: Floats, *shape: int) -> bool:
+def _is_positive(array: NDArray[Any], *shape: int) -> bool:
     return array.shape == shape and bool((array > 0).all())
 
 

@@ -1,4 +1,4 @@
-"""Learning a baseline: find the tracks, fit them, and set limits on time that the fit did not see."""
+"""Learning a baseline: find the tracks, fit them, and set limits on held-out time."""
 
 from collections.abc import Sequence
 
@@ -45,10 +45,11 @@ class _Tracker:
         followed = np.minimum(np.diff(self.times_s), 3 * step_s).sum() / max(
             np.ptp(self.times_s), 1
         )
-        self._finds_lag = np.ptp(self.times_s) > 2 * DAY_S and followed > 0.7 or followed > 0.9
+        self._finds_lag = followed > (0.7 if np.ptp(self.times_s) > 2 * DAY_S else 0.9)
         # Errors of identification and of the curve last for hours.
         self.redundancy = min(3 * max(1, 3600 / step_s), max(1, rows / 10))
         self.lag_weights = np.zeros(len(LAGS_S))
+        self.covariance: Floats = np.zeros((0, 0))
         self.templates: Complexes | None = None
         self.agreement: Floats | None = None
 
@@ -70,8 +71,7 @@ class _Tracker:
     def _add(self, centres: Floats, scatters: Floats, shifts: Floats) -> None:
         old = self.expected.shape[1]
         covariance = np.diag([*np.zeros(old), *(scatters**2 + 1e-6)])
-        if old:
-            covariance[:old, :old] = self.covariance
+        covariance[:old, :old] = self.covariance
         self.covariance = covariance
         self.expected = np.column_stack([self.expected, centres + shifts[:, None]])
         self.doubts = np.zeros(self.expected.shape)
@@ -179,7 +179,9 @@ def _thermal(tracker: _Tracker, step_s: float) -> tuple[Thermal, Floats]:
         calibration.set_limits(times_s[rows], residuals[rows], season, least, step_s)
         for rows in ([~frozen, frozen] if apart else [np.ones_like(frozen)])
     ]
+    measured_c = tracker.warmth.now_c[tracker.known]
     thermal = Thermal(
+        measured_range_c=(round(measured_c.min(), 1), round(measured_c.max(), 1)),
         offsets_c=tracker.lag.offsets_c,
         lag_weights=tracker.lag_weights,
         curve=tracker.curve,

@@ -26,7 +26,8 @@ def absence_limits(seen: Mask) -> Floats:
     """From (rows, modes) of a healthy structure, whose misses come in runs such as quiet nights."""
     presence = seen.mean(axis=0)
     usual = np.quantile(accumulated(absence_steps(seen, presence)), 0.995, axis=0)
-    return np.maximum(usual * np.where(presence < 0.5, 2, 1.2), 5.5)
+    limits: Floats = np.maximum(usual * np.where(presence < 0.5, 2, 1.2), 5.5)
+    return limits
 
 
 def stand_ins(offsets: Floats, agreement: Floats) -> Mask:
@@ -62,7 +63,7 @@ class Presence:
             RAREST_COMPANY, COMMONEST_COMPANY
         )
         self._jump = np.where(seen, np.maximum(self._jump - 4, 0), self._jump)
-        for mode in np.flatnonzero(~seen):
+        for mode in np.flatnonzero(~seen).tolist():
             self._follow(mode, offsets[mode, candidates[mode]], weight)
 
     def _follow(self, mode: int, offsets: Floats, weight: float) -> None:

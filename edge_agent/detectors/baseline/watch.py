@@ -10,7 +10,7 @@ from edge_agent.detectors.baseline.learning import FROST_BELOW_C
 from edge_agent.detectors.baseline.observation import Observation
 from edge_agent.detectors.baseline.presence import Presence
 from edge_agent.detectors.baseline.thermal import ThermalLag
-from edge_agent.detectors.baseline.widening import REACH_C, Widening
+from edge_agent.detectors.baseline.widening import Widening, reach_c
 from edge_agent.detectors.contract import (
     Concern,
     Condition,
@@ -51,7 +51,7 @@ class Watch:
         self._baseline = baseline
         self._note: str | None = note
         thermal, tracks = baseline.thermal, baseline.tracks
-        self._curve = thermal.curve if thermal else None
+        self._thermal = thermal
         self._widened: str | None = None
         self._lag = ThermalLag(thermal.offsets_c if thermal else np.zeros(0))
         self._presence = Presence(tracks)
@@ -110,7 +110,7 @@ class Watch:
             | ({"frequency_loss": round(loss, 5)} if seen.any() else {}),
             modes=wording.readings(observation, columns[0], expected_hz),
             temperature_c=None if (c := self._temperature_c(expectation)) is None else round(c, 2),
-            baseline=wording.view(self._baseline, self._curve, note) if note else None,
+            baseline=wording.view(self._baseline, self._thermal, note) if note else None,
         )
 
     @staticmethod
@@ -118,23 +118,24 @@ class Watch:
         return expectation.measured_c if expectation.felt_c is None else expectation.felt_c
 
     def _expect(self, observation: Observation) -> _Expectation:
-        baseline, thermal, curve = self._baseline, self._baseline.thermal, self._curve
+        baseline, thermal = self._baseline, self._thermal
         warmth = self._lag.update(observation.elapsed_s, observation.temperatures_c)
-        if not (warmth and thermal and curve):
+        if not (warmth and thermal and baseline.thermal):
             values = np.log(baseline.frequencies_hz)[None]
             measured_c = float(warmth.now_c) if warmth else None
             return _Expectation(values, 0 * values, baseline.limits, measured_c)
         now_c, felt_c = float(warmth.now_c), float(warmth.felt_c(thermal.lag_weights))
-        values, doubts = curve.at(felt_c + np.array([0.0, -2.0, 2.0]))
+        values, doubts = thermal.curve.at(felt_c + np.array([0.0, -2.0, 2.0]))
         frozen = felt_c < FROST_BELOW_C
         error_c = float(warmth.error_c(thermal.lag_weights))
-        if frozen and felt_c < thermal.curve.range_c[0]:
+        if frozen and felt_c < baseline.thermal.curve.range_c[0]:
             # Mild weather shows the lag only roughly, and in frost every degree of it counts.
             error_c += 1.0
         slopes = np.abs(values[1:] - values[0]).max(axis=0) / 2
-        low_c, high_c = curve.range_c
-        crossed = min(felt_c, now_c) < 0 <= low_c or high_c <= 0 < max(felt_c, now_c)
-        far = crossed or not low_c - REACH_C <= felt_c <= high_c + REACH_C
+        low_c, high_c = thermal.curve.range_c
+        from_c, to_c = reach_c(thermal.range_c)
+        far = felt_c < 0 <= low_c or high_c <= 0 < felt_c
+        far |= min(now_c, felt_c) < from_c or max(now_c, felt_c) > to_c
         return _Expectation(
             values[:1],
             doubts[:1] + slopes * error_c,
@@ -142,14 +143,14 @@ class Watch:
             now_c,
             felt_c,
             low_c <= felt_c <= high_c,
-            wording.out_of_reach(now_c, curve.range_c) if far else None,
+            wording.out_of_reach(now_c, thermal.range_c) if far else None,
             min(now_c, now_c + warmth.behind_c.min()) < _THAWED_C,
         )
 
     def _weigh(
         self, residuals: Floats, expectation: _Expectation, observation: Observation, weight: float
     ) -> tuple[Condition, float, bool]:
-        """Add to the evidence. Returns this window's condition, its loss, and if frost is likely."""
+        """Add to the evidence. Returns the window's condition and loss, and if frost is likely."""
         if not np.isfinite(residuals).any():
             return "unknown", 0.0, False
         baseline, limits, far = self._baseline, expectation.limits, bool(expectation.out_of_reach)
@@ -192,20 +193,22 @@ class Watch:
     def _widen(
         self, residuals: Floats, expectation: _Expectation, observation: Observation
     ) -> None:
-        curve, felt_c, widening = self._curve, expectation.felt_c, self._widening
-        if curve is None or felt_c is None or not np.isfinite(residuals).any():
+        thermal, felt_c, widening = self._thermal, expectation.felt_c, self._widening
+        if thermal is None or felt_c is None or not np.isfinite(residuals).any():
             return
         when = observation.elapsed_s, observation.duration_s
         evidence = self._evidence.max()
         if evidence >= _SUSPECT or self._presence.jumped.any():
             widening.reset()
         elif not expectation.inside:
-            widening.outside(curve, felt_c, residuals, *when)
+            widening.outside(thermal.curve, felt_c, residuals, *when)
         elif evidence < _CALM and not self._presence.gone.any():
             widening.inside(residuals, *when)
-            if wider := widening.widened(curve, np.sqrt(np.diag(expectation.limits.covariance))):
-                self._note = wording.widened(curve.range_c, wider.range_c)
-                self._curve, self._widened = wider, wider.model_dump_json()
+            scatter = np.sqrt(np.diag(expectation.limits.covariance))
+            if wider := widening.widened(thermal.curve, scatter):
+                self._note = wording.widened(thermal.curve.range_c, wider.range_c)
+                self._thermal = thermal.model_copy(update={"curve": wider})
+                self._widened = wider.model_dump_json()
 
     def _moved(self, expectation: _Expectation, expected_hz: Floats) -> str:
         shifts = self._recent[0] / np.maximum(self._recent[1], 1e-9) * (self._recent[1] > 0.1)
@@ -255,8 +258,10 @@ class Watch:
         }
 
     def restore(self, state: SavedState) -> None:
-        if state["curve"]:
-            self._curve, self._widened = Curve.model_validate_json(state["curve"]), state["curve"]
+        self._widened, self._thermal = state["curve"], self._baseline.thermal
+        if self._widened and self._thermal:
+            curve = Curve.model_validate_json(self._widened)
+            self._thermal = self._thermal.model_copy(update={"curve": curve})
             self._note = self._note and f"{self._note}, and widened since"
         self._evidence, self._recent = np.array(state["evidence"]), np.array(state["recent"])
         self._vouched = state["vouched"]

@@ -24,6 +24,13 @@ _INDEPENDENT_S = DAY_S / 8
 _SIGNS = (-1, 1)
 
 
+def reach_c(range_c: tuple[float, float]) -> tuple[float, float]:
+    """The temperatures that a baseline of this range judges: further, but not across freezing."""
+    low_c, high_c = range_c
+    from_c, to_c = low_c - REACH_C, high_c + REACH_C
+    return (from_c if low_c < 0 else max(from_c, 0)), (to_c if high_c > 0 else min(to_c, 0))
+
+
 class Widening:
     """Gathers what happens past each end of a curve, and extends the curve once all is well."""
 
@@ -71,8 +78,8 @@ class Widening:
             if time_s.max() < _LEAST_OUTSIDE_S or xx.sum() < 1.5 * x.sum():
                 continue
             origin_c, sign = _origin_c(curve, end), _SIGNS[end]
-            reach_c = round(xx.sum() / x.sum(), 1)
-            edge_c = round(origin_c + sign * reach_c, 1)
+            gain_c = round(xx.sum() / x.sum(), 1)
+            edge_c = round(origin_c + sign * gain_c, 1)
             unknown = FROST_SLOPE if edge_c < 0 else MILD_SLOPE
             noise = _INDEPENDENT_S * scatter**2
             precision = xx / noise + unknown**-2
@@ -82,9 +89,9 @@ class Widening:
                 knots_c[(knots_c >= low_c) & (knots_c <= high_c)], [origin_c, edge_c]
             )
             values, doubts = curve.at(knots_c)
-            values[-end] += reach_c * xy / noise / precision
+            values[-end] += gain_c * xy / noise / precision
             anchor_doubt = noise / self._anchor[1].clip(_LEAST_INSIDE_S)
-            doubts[-end] = np.sqrt(reach_c**2 / precision + anchor_doubt + doubts.min(axis=0) ** 2)
+            doubts[-end] = np.sqrt(gain_c**2 / precision + anchor_doubt + doubts.min(axis=0) ** 2)
             # Each widening stands on the one before, so their errors add up.
             doubts[-end] = np.hypot(doubts[-end], 0.7 * doubts[-2 if end else 1])
             self._sums[end] = 0

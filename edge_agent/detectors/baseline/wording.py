@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_agent.detectors.baseline.file import Baseline, Curve
+from edge_agent.detectors.baseline.file import Baseline, Thermal
 from edge_agent.detectors.baseline.learning import FROST_BELOW_C
 from edge_agent.detectors.baseline.observation import Observation
 from edge_agent.detectors.contract import BaselineView, ModeBand, ModeReading
@@ -44,7 +44,8 @@ def out_of_reach(temperature_c: float, range_c: tuple[float, float]) -> str:
 
 
 def widened(before_c: tuple[float, float], after_c: tuple[float, float]) -> str:
-    return "widened from {:.1f} to {:.1f} °C, now {:.1f} to {:.1f} °C".format(*before_c, *after_c)
+    end = int(after_c[1] > before_c[1])
+    return f"widened {('down', 'up')[end]} to {after_c[end]:.1f} °C, from {before_c[end]:.1f} °C"
 
 
 def moved(modes: Indices, shifts: Floats, expected_hz: Floats, temperature_c: float | None) -> str:
@@ -62,15 +63,14 @@ def gone(modes: Indices, expected_hz: Floats) -> str:
     return f"not found for unusually long: {names}"
 
 
-def view(baseline: Baseline, curve: Curve | None, note: str) -> BaselineView:
+def view(baseline: Baseline, thermal: Thermal | None, note: str) -> BaselineView:
     """The modes with the band that holds nearly all of a healthy structure's windows."""
-    thermal = baseline.thermal
     temperatures_c: list[float | None] = [None]
     values = np.log(baseline.frequencies_hz)[None]
     variances = np.diag(baseline.limits.covariance)[None]
-    if thermal and curve:
-        knots_c = np.unique(curve.temperatures_c.clip(*curve.range_c))
-        temperatures_c, (values, doubts) = knots_c.tolist(), curve.at(knots_c)
+    if thermal:
+        knots_c = np.unique(thermal.curve.temperatures_c.clip(*thermal.range_c))
+        temperatures_c, (values, doubts) = knots_c.tolist(), thermal.curve.at(knots_c)
         frost = np.diag((thermal.frost_limits or thermal.limits).covariance)
         mild = np.diag(thermal.limits.covariance)
         variances = np.where(knots_c[:, None] < FROST_BELOW_C, frost, mild) + doubts**2
@@ -80,4 +80,4 @@ def view(baseline: Baseline, curve: Curve | None, note: str) -> BaselineView:
         ModeBand(track=i, temperature_c=temperatures_c, expected_hz=mid, low_hz=low, high_hz=high)
         for i, (mid, low, high) in enumerate(lines)
     )
-    return BaselineView(bands, curve.range_c if curve else None, baseline.smallest_change, note)
+    return BaselineView(bands, thermal.range_c if thermal else None, baseline.smallest_change, note)

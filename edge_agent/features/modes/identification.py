@@ -67,7 +67,7 @@ class Band:
     @property
     def block_rows(self) -> int:
         components, n = self.samples.shape
-        return min(max(16, min(60, 100 // components)), n // (8 * components))
+        return min(max(16, min(60, 100 // components)), n // (16 * components))
 
 
 def identify(samples: Samples, sample_rate_hz: float) -> Identified:
@@ -103,7 +103,7 @@ def bands(samples: Samples, sample_rate_hz: float) -> Iterator[Band]:
             row[:] = np.fft.rfft(channel - np.linspace(*ends, n, dtype=np.float32))
     bin_hz = sample_rate_hz / n
     high = USABLE_BAND * n
-    while high >= 3 * _FEWEST_CYCLES:
+    while high >= 4 * _FEWEST_CYCLES:
         low = max(high / _BAND_RATIO, _FEWEST_CYCLES)
         first = int(0.6 * low)
         width = _fast_length(int(min(1.2 * high, 1.06 * USABLE_BAND * n)) - first)
@@ -129,36 +129,26 @@ def _principal_components(spectrum: NDArray[np.complex64]) -> tuple[Samples, Flo
     scaled = (spectrum / np.where(floors > 0, floors, 1)[:, None]).astype(np.complex64)
     signal = np.fft.irfft(scaled, norm="ortho").astype(np.float32, copy=False)
     powers, basis = np.linalg.eigh((signal @ signal.T).astype(float))
-    most = min(_MOST_COMPONENTS, max(1, signal.shape[1] // 100))
+    most = min(_MOST_COMPONENTS, max(1, signal.shape[1] // 160))
     kept = np.flatnonzero(powers > 1e-6 * powers[-1])[-most:]
     scales = np.sqrt(powers[kept] / signal.shape[1])
     components = (basis[:, kept] / scales).T.astype(np.float32) @ signal
     return components, floors[:, None] * basis[:, kept] * scales
 
 
-def _noise_correlation(band: Band) -> float:
-    """The largest canonical correlation that noise would give."""
-    components, n = band.samples.shape
-    rows = band.block_rows
-    # Traffic comes in bursts, which leaves fewer samples that count. Differences of neighbouring
-    # blocks' power would miss that; the weakest component is the one most like noise.
-    power = (band.samples[0, : n // rows * rows].reshape(-1, rows) ** 2).mean(axis=1)
-    burstiness = float((power**2).mean() / power.mean() ** 2)
-    return min(0.8, (2 * np.sqrt(components) + 0.8) * np.sqrt(rows * burstiness / n))
+def model_orders(subspace: Subspace, band: Band) -> range:
+    """From the order that stands above the noise upwards; none if the band holds only noise."""
+    significant = int((subspace.correlations > subspace.noise).sum())
+    most = min((band.block_rows - 1) * len(band.samples) * 2 // 3, 60)
+    return range(min(significant + 2 * _ORDERS - 2, most), 1, -2)[: _ORDERS * (significant > 1)]
 
 
 def _band_modes(band: Band) -> list[Mode]:
-    components = len(band.samples)
-    if band.block_rows < 6:
-        return []
     subspace = Subspace(band.samples, band.block_rows)
-    noise = _noise_correlation(band)
-    significant = int((subspace.correlations > noise).sum())
-    if significant < 2:
-        return []
-    highest = min(significant + 2 * _ORDERS - 2, (band.block_rows - 1) * components * 2 // 3, 60)
-    orders = range(highest, 1, -2)[:_ORDERS]
-    return _stable_modes(subspace.poles(orders), band, noise, len(orders))
+    orders = model_orders(subspace, band)
+    return (
+        _stable_modes(subspace.poles(orders), band, subspace.noise, len(orders)) if orders else []
+    )
 
 
 def _stable_modes(poles: Poles, band: Band, noise: float, n_orders: int) -> list[Mode]:
@@ -200,18 +190,20 @@ def _is_tone(mode: Mode, band: Band) -> bool:
     """A tone is as narrow as the window allows or, if its speed wanders, of steady amplitude."""
     duration_s = band.samples.shape[1] / band.sample_rate_hz
     decays = 2 * np.pi * mode.frequency_hz * mode.damping_ratio * duration_s
-    if decays < 2 or mode.damping_ratio < 2e-4:
+    if decays < 1.6 or mode.damping_ratio < 2e-4:
         return True
     if mode.damping_ratio > 0.01:
         return False
     coordinate = np.linalg.pinv(band.basis) @ mode.shape
     parts = np.stack([coordinate.real, -coordinate.imag]).astype(np.float32) @ band.samples
     centre = round((mode.frequency_hz - band.offset_hz) * duration_s)
-    reach = round(max(decays, 16))
+    reach = round(max(decays, 16, 0.005 * mode.frequency_hz * duration_s))
     line = np.array([1, 1j]) @ np.fft.rfft(parts)[:, max(centre - reach, 0) : centre + reach]
     power = np.abs(np.fft.ifft(line)) ** 2
-    # The power of a mode that noise drives varies as much as its mean.
-    return bool(power.std() < 0.4 * power.mean())
+    # A machine may run for only part of the window. For a mode that noise drives the ratio below
+    # is 0.6, though less by chance if it rings so long that its amplitude seldom changes.
+    running = power[power > 0.25 * np.quantile(power, 0.9)]
+    return bool(running.std() < min(0.33, 0.11 * decays**0.5) * running.mean())
 
 
 def _distinct(modes: list[Mode], resolution_hz: float) -> tuple[Mode, ...]:

@@ -31,22 +31,37 @@ class Poles:
     orders: NDArray[np.intp]
 
 
-def _correlations(samples: Samples, lags: int) -> Floats:
-    """(lags, channels, channels): the mean of y[t + lag] y[t]'."""
-    channels, n = samples.shape
+def _correlations(later: Samples, earlier: Samples, lags: int) -> Floats:
+    """(lags, channels, channels): the mean of later[t + lag] earlier[t]'."""
+    channels, n = later.shape
     # With `step` instants to a row, one matrix product gives `step` lags at once, many times
     # faster than a thin product for each lag.
     step = max(2, 48 // channels)
-    rows, reach = -(-n // step), -(-lags // step) + 1
-    padded = np.zeros(((rows + reach) * step, channels), np.float32)
-    padded[:n] = samples.T
-    folded = padded.reshape(-1, step * channels)
-    products = np.concatenate([folded[k : k + rows].T @ folded[:rows] for k in range(reach)])
+    rows, reach = -(-n // step), -(-(lags - 1) // step) + 1
+    padded = np.zeros((2, (rows + reach) * step, channels), np.float32)
+    padded[0, :n], padded[1, :n] = later.T, earlier.T
+    left, right = padded.reshape(2, -1, step * channels)
+    products = np.concatenate([left[k : k + rows].T @ right[:rows] for k in range(reach)])
     blocks = products.reshape(-1, channels, step, channels)
-    result = np.zeros((lags, channels, channels))
+    result: Floats = np.zeros((lags, channels, channels))
     for k in range(step):
         result += blocks[k : k + lags, :, k]
-    return result / n
+    result /= n
+    return result
+
+
+def _quietness(samples: Samples, reach: int) -> tuple[Samples, float]:
+    """(n,) weights that nearly level the power, and how many samples then count as one."""
+    power = np.einsum("cn,cn->n", samples, samples)
+    starts = np.arange(0, len(power), hop := max(1, reach // 2))
+    coarse = np.add.reduceat(power, starts) / np.diff(starts, append=len(power))
+    taper = np.hanning(13)
+    smooth = np.convolve(np.pad(coarse, 6, "edge"), taper / taper.sum(), "valid")
+    # Levelled fully, a hammer blow would count no more than the silence after it.
+    weights = 1 / (smooth + 0.1 * smooth.mean())
+    levels = smooth * weights
+    each = np.interp(np.arange(len(power)), starts + hop / 2, weights).astype(np.float32)
+    return each, float(np.mean(levels**2) / levels.mean() ** 2)
 
 
 class Subspace:
@@ -55,22 +70,29 @@ class Subspace:
     def __init__(self, samples: Samples, block_rows: int) -> None:
         self._channels = channels = len(samples)
         size = channels * block_rows
-        lagged = _correlations(samples, 2 * block_rows)
-        lagged[0] += _RIDGE * np.trace(lagged[0]) / channels * np.eye(channels)
-        both_ways = np.concatenate([lagged[:0:-1].transpose(0, 2, 1), lagged])
+        # Unweighted, one lorry outweighs ten minutes of cars. Only the earlier sample of each
+        # product is weighted, which leaves a decay, and so the damping, as it is.
+        weights, redundancy = _quietness(samples, block_rows)
+        lagged = _correlations(samples, samples * weights, 2 * block_rows)
+        levelled = samples * np.sqrt(weights)
+        near = _correlations(levelled, levelled, block_rows)
+        near[0] += _RIDGE * np.trace(near[0]) / channels * np.eye(channels)
+        near = np.concatenate([near[:0:-1].transpose(0, 2, 1), near])
         row, column = np.ogrid[:block_rows, :block_rows]
 
-        def matrix(lags: NDArray[np.intp]) -> Floats:
-            return both_ways[lags + len(lagged) - 1].transpose(0, 2, 1, 3).reshape(size, size)
+        def matrix(blocks: Floats) -> Floats:
+            return blocks.transpose(0, 2, 1, 3).reshape(size, size)
 
-        future = np.linalg.cholesky(matrix(row - column))
-        hankel = np.linalg.solve(future, matrix(row + column + 1))
-        squares, self._directions = np.linalg.eigh(
-            hankel @ np.linalg.solve(matrix(column - row), hankel.T)
-        )
+        future = np.linalg.cholesky(matrix(near[row - column + block_rows - 1]))
+        past = matrix(near[column - row + block_rows - 1])
+        hankel = np.linalg.solve(future, matrix(lagged[row + column + 1]))
+        squares, self._directions = np.linalg.eigh(hankel @ np.linalg.solve(past, hankel.T))
         self._future = future
         self.correlations: Floats = np.sqrt(squares[::-1].clip(0, 1))
         """Canonical correlations, falling."""
+        spread = np.sqrt(block_rows * redundancy / samples.shape[1])
+        self.noise = min(0.75, float((2 * np.sqrt(channels) + 0.9) * spread))
+        """The largest that noise alone gives: the edge of a random Hankel matrix's spectrum."""
 
     def poles(self, orders: Sequence[int]) -> Poles:
         """The poles of the model of each order, below (block rows - 1) x channels."""

@@ -1,0 +1,42 @@
+"""``edge-agent modes``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from edge_agent.cli import options
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def modes(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A recording.")],
+    as_json: options.Json = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Draw the spectrum and the shapes.")
+    ] = None,
+    start: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, max=1e9, help="Where in the file to begin.")
+    ] = 0,
+    sample_rate: options.SampleRate = None,
+    channels: options.Channels = None,
+    temperatures: options.Temperatures = None,
+) -> None:
+    """Find a recording's modes: frequency, damping and shape."""
+    import json
+
+    from edge_agent.errors import UserError
+    from edge_agent.service.modal_survey import survey
+
+    if plot and plot.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"the plot is a web page; name it {plot.stem or 'modes'}.html")
+    result = survey(file, options.selection(sample_rate, channels, temperatures), start)
+    typer.echo(json.dumps(result.as_json(), allow_nan=False) if as_json else result.text())
+    for note in result.notes:
+        typer.echo(f"note: {note}", err=True)
+    if plot:
+        from edge_agent.console.modal_plot import write_modal_plot
+
+        write_modal_plot(plot, result.name, result.samples, result.as_json())
