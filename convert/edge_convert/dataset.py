@@ -41,6 +41,15 @@ class Dataset:
         lost = np.hstack([~self.usable[indices], np.isnan(self.temperatures_c[indices])])
         return indices[~lost.any(axis=1)]
 
+    def balanced(self, indices: Indices, most: int) -> Indices:
+        """At most so many of the windows, in order. Labels with many give up theirs evenly."""
+        if len(indices) <= most:
+            return indices
+        each = most // len(self.label_names)
+        rng = np.random.default_rng(0)
+        owns = (indices[self.labels[indices] == label] for label in range(len(self.label_names)))
+        return np.sort(np.concatenate([rng.permutation(own)[:each] for own in owns]))
+
     def window(self, index: int) -> Window:
         return Window(
             np.asarray(self.samples[index]),

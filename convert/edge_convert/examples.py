@@ -36,6 +36,16 @@ class Scaling:
     temperature_spread: NDArray[Any] = field(default_factory=_one)
     clip: float = np.inf
 
+    def signal(self, values: NDArray[Any]) -> Samples:
+        return self._scaled(values, self.signal_mean, self.signal_spread)
+
+    def temperatures(self, values_c: Floats) -> Samples:
+        return self._scaled(values_c, self.temperature_offset, self.temperature_spread)
+
+    def _scaled(self, values: NDArray[Any], mean: NDArray[Any], spread: NDArray[Any]) -> Samples:
+        scaled = (values.astype(np.float32) - mean.astype(np.float32)) / spread.astype(np.float32)
+        return np.nan_to_num(scaled, copy=False).clip(-self.clip, self.clip)
+
 
 def temperature_statistics(temperatures_c: Floats) -> tuple[Floats, Floats]:
     """The mean and covariance over the windows in which every thermometer had a reading."""
@@ -96,21 +106,11 @@ class Examples:
 
     def batch(self, which: Indices | slice) -> dict[str, Samples]:
         """Scaled float32 inputs: ``signal``, and ``temperatures`` where the data has them."""
-        scaling = self.scaling
-        inputs = {"signal": (self[which], scaling.signal_mean, scaling.signal_spread)}
+        inputs = {"signal": self.scaling.signal(self[which])}
         if self.thermometers:
             values_c = self._store.dataset.temperatures_c[self.windows[which]]
-            inputs["temperatures"] = (
-                values_c,
-                scaling.temperature_offset,
-                scaling.temperature_spread,
-            )
-        return {
-            name: np.nan_to_num((values.astype(np.float32) - mean) / spread)
-            .clip(-scaling.clip, scaling.clip)
-            .astype(np.float32)
-            for name, (values, mean, spread) in inputs.items()
-        }
+            inputs["temperatures"] = self.scaling.temperatures(values_c)
+        return inputs
 
     def sample(self, count: int) -> Indices:
         """At most ``count`` examples, spread evenly over the labels and the records."""

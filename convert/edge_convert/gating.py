@@ -19,24 +19,6 @@ _BANDS = 24
 _PEAKS = 8
 
 
-def segments_for(job: Job, cycles: float) -> Segments:
-    """Segments that hold about so many cycles of the lowest mode, or the whole of a blow."""
-    spec = job.dataset.spec
-    segment = 2 ** round(np.log2(cycles * spec.sample_rate_hz / job.survey.lowest_mode_hz))
-    if spec.trigger or segment > 0.75 * spec.n_samples:
-        segment = spec.n_samples
-    n_fft = segment * (2 if segment == spec.n_samples else 1)
-    step_hz = spec.sample_rate_hz / n_fft
-    low_hz, high_hz = job.survey.band_hz
-    high_hz = min(max(high_hz, low_hz + 16 * step_hz), spec.sample_rate_hz / 2)
-    return Segments(
-        band_hz=(max(min(low_hz, high_hz - 16 * step_hz), step_hz), high_hz),
-        segment=segment,
-        n_fft=n_fft,
-        taper="decay" if spec.trigger else "hann",
-    )
-
-
 @dataclass(frozen=True)
 class _Spectra:
     power: Samples
@@ -51,18 +33,8 @@ class _Spectra:
 def fit_gate(indices: Indices, job: Job) -> tuple[Segments, Gate, dict[str, float]]:
     """The gate's spectra, its parameters and its thresholds."""
     dataset = job.dataset
-    segments = segments_for(job, 40)
-    indices = dataset.whole(indices)
-    rng = np.random.default_rng(job.options.seed)
-    most = _MOST_WINDOWS // len(dataset.label_names)
-    indices = np.sort(
-        np.concatenate(
-            [
-                rng.permutation(indices[dataset.labels[indices] == label])[:most]
-                for label in range(len(dataset.label_names))
-            ]
-        )
-    )
+    segments = job.survey.segments(dataset.spec.sample_rate_hz, dataset.spec.n_samples)
+    indices = dataset.balanced(dataset.whole(indices), _MOST_WINDOWS)
     measure = PowerSpectra(segments, dataset.spec)
     power, levels = map(np.array, zip(*(measure(dataset.samples[i]) for i in indices), strict=True))
     spectra = _Spectra(power, levels, dataset.temperatures_c[indices], dataset.labels[indices])

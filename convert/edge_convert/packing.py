@@ -20,12 +20,15 @@ from edge_agent.inference.description import (
 )
 from edge_agent.inference.litert import LiteRunner
 from edge_agent.inference.model import Model, Quantiser, probe_features
-from edge_convert.dataset import Indices
+from edge_agent.signals import Floats, Mask
+from edge_convert.dataset import Dataset, Indices
 from edge_convert.evaluating import tabulate
 from edge_convert.examples import Examples, FeatureStore, temperature_statistics
 from edge_convert.gating import calibrate, fit_gate
 from edge_convert.quantising import describe, to_int8
 from edge_convert.recipes.contract import Fitted, Job
+
+_LOSS_WINDOWS = 40
 
 
 def pack(
@@ -84,13 +87,41 @@ def pack(
     }
     bundle = Bundle(description, model, arrays)
 
+    raw = Model(bundle, runner)
     probabilities = fitted.held_out_probabilities
     if probabilities is None:
-        raw = Model(bundle, runner)
         verdicts = [raw.assess(dataset.window(index)) for index in fitted.held_out]
         probabilities = tabulate(verdicts, len(labels))[1]
     thresholds = Thresholds(**limits, **calibrate(probabilities, dataset.labels[fitted.held_out]))
-    return replace(bundle, description=description.model_copy(update={"thresholds": thresholds}))
+    channels = description.channels
+    if not fitted.features.per_sensor:
+        essential = _essential(raw, dataset, indices, dataset.label_names.index(healthy_label))
+        channels = tuple(
+            sensor.model_copy(update={"essential": needed})
+            for sensor, needed in zip(channels, essential, strict=True)
+        )
+    update = {"thresholds": thresholds, "channels": channels}
+    return replace(bundle, description=description.model_copy(update=update))
+
+
+def _essential(model: Model, dataset: Dataset, indices: Indices, healthy: int) -> list[bool]:
+    """The sensors whose loss would pass for damage, or would hide it."""
+    indices = dataset.whole(indices)
+    sound = dataset.labels[indices] == healthy
+    rng = np.random.default_rng(0)
+    sides = [rng.permutation(indices[side])[:_LOSS_WINDOWS] for side in (sound, ~sound)]
+
+    def errors(usable: Mask) -> Floats:
+        shares = []
+        for side, expected in zip(sides, (True, False), strict=True):
+            verdicts = [model.assess(replace(dataset.window(i), usable=usable)) for i in side]
+            best = tabulate(verdicts, len(dataset.label_names))[1].argmax(axis=1)
+            shares.append(np.mean((best == healthy) != expected))
+        return np.array(shares)
+
+    channels = len(dataset.spec.channels)
+    before = errors(np.ones(channels, bool))
+    return [bool((errors(mask) - before).max() > 0.15) for mask in ~np.eye(channels, dtype=bool)]
 
 
 def _test_vectors(runner: LiteRunner, network: Network, examples: Examples) -> dict[str, Any]:

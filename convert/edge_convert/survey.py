@@ -7,12 +7,15 @@ import numpy as np
 from scipy import signal
 
 from edge_agent.errors import UserError
+from edge_agent.features.spectra import Segments
 from edge_agent.signals import Channel, Floats, Samples, Trigger
 from edge_convert.options import Options
 from edge_convert.records import Opened
 
 _RECORDS = 24
 _MOST_SAMPLES = 1 << 17
+_MOST_BINS = 2000
+"""Of all channels together."""
 _FRAME = 10
 """Samples. A blow rises within two frames."""
 _ROUND_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600)
@@ -40,6 +43,27 @@ class Survey:
         """A blow's ring, or 250 cycles of the lowest mode, rounded down to fit the records."""
         most_s = min(self.ring_s or 270 / self.lowest_mode_hz, self.record_s * 1.002)
         return max((each for each in _ROUND_S if each <= most_s), default=most_s)
+
+    def segments(self, sample_rate_hz: float, n_samples: int, divisor: int = 1) -> Segments:
+        """Segments of about 40 cycles of the lowest mode, or a whole blow; or a part of that."""
+        high_hz = min(self.band_hz[1], sample_rate_hz / 2)
+        low_hz = min(self.band_hz[0], high_hz / 2)
+        most_bins = np.clip(_MOST_BINS / len(self.channels), 128, 1024)
+        segment = 2 ** round(np.log2(40 * sample_rate_hz / self.lowest_mode_hz))
+        segment = min(
+            n_samples if self.trigger else max(min(segment, n_samples), 32),
+            int(most_bins * sample_rate_hz / (high_hz - low_hz)),
+        )
+        # Padding with zeros gives a narrow band, or a short window, enough bins to find peaks in.
+        step_hz = min((high_hz - low_hz) / 64, self.lowest_mode_hz / 20)
+        step_hz = max(step_hz, (high_hz - low_hz) / most_bins)
+        n_fft = segment // divisor * max(round(sample_rate_hz / segment / step_hz), 1)
+        return Segments(
+            band_hz=(max(low_hz, sample_rate_hz / n_fft), high_hz),
+            segment=segment // divisor,
+            n_fft=n_fft,
+            taper="decay" if self.trigger else "hann",
+        )
 
 
 def survey(records: Sequence[Opened], options: Options) -> Survey:
@@ -70,7 +94,7 @@ def survey(records: Sequence[Opened], options: Options) -> Survey:
     peaks_hz = _peaks_hz(stretches, options.band_hz or (0, 0.42 * rate_hz))
     low_hz, high_hz = options.band_hz or (
         0.5 * peaks_hz[0],
-        min(1.3 * peaks_hz[-1], 0.42 * rate_hz),
+        min(max(1.3 * peaks_hz[-1], 8 * peaks_hz[0]), 0.42 * rate_hz),
     )
     trigger, ring_s = _blows(stretches, options)
     lengths_s = [samples.shape[1] / hz for samples, hz in stretches]

@@ -1,7 +1,7 @@
 """Time series and spectra as network inputs."""
 
 import math
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -65,7 +65,7 @@ class Segments(Features):
     """Samples in each segment. Segments overlap by at least a half."""
     n_fft: int = Field(gt=1, le=MAX_FFT)
     taper: Literal["hann", "decay"] = "hann"
-    """``decay`` keeps the start of a segment, where a hammer blow is, and fades its end."""
+    """``decay`` takes one segment from the start, where a hammer blow is, and fades its end."""
 
     def frequencies_hz(self, sample_rate_hz: float) -> Floats:
         bins = bins_within(self.band_hz, sample_rate_hz, self.n_fft)
@@ -78,32 +78,15 @@ class Segments(Features):
         shape = np.sin(np.pi * phase) if self.taper == "hann" else np.cos(np.pi * phase / 2)
         taper = (shape**2).astype(np.float32)
         count = math.ceil(3 * (n_samples - self.segment) / self.segment) + 1
+        count = 1 if self.taper == "decay" else count
         starts = np.linspace(0, n_samples - self.segment, count).astype(np.intp)
 
         def transform(samples: Samples) -> NDArray[np.complex64]:
             if count == 1:
-                pieces = samples[..., None, :]
+                pieces = samples[..., None, : self.segment]
             else:
                 pieces = sliding_window_view(samples, self.segment, axis=-1)[..., starts, :]
             spectra = np.fft.rfft(pieces * taper, self.n_fft, norm="ortho")
             return spectra[..., bins].astype(np.complex64, copy=False)
 
         return transform
-
-
-class SpectralFeatures(Features):
-    """Averaged log-spectra of all channels, and the coherence between them."""
-
-    per_sensor: ClassVar[bool] = False
-    type: Literal["spectral"] = "spectral"
-    segments: Segments
-
-    def extractor(self, sample_rate_hz: float, n_samples: int) -> Extractor:
-        transform = self.segments.extractor(sample_rate_hz, n_samples)
-
-        def extract(samples: Samples) -> Samples:
-            logs = np.log((np.abs(transform(z_score(samples)[0])) ** 2).mean(axis=1) + 1e-12)
-            rows: Samples = (logs - logs.mean(axis=1, keepdims=True)).reshape(1, -1)
-            return rows
-
-        return extract

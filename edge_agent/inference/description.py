@@ -28,6 +28,8 @@ class Label(Section):
 class Sensor(Section):
     name: str
     unit: str
+    essential: bool = False
+    """Verdicts change without it, so windows that lack it are declined."""
 
 
 class Thermometer(Section):

@@ -15,7 +15,14 @@ from edge_agent.inference.gate import Gate, PowerSpectra
 from edge_agent.inference.litert import Int8, Runner
 from edge_agent.signals import Floats, Mask, Samples, Window, WindowSpec
 
-Cause = Literal["sensors", "temperature", "quiet", "novel", "unsure"]
+Cause = Literal["sensors", "temperature", "quiet", "novel", "disputed", "unsure"]
+
+_REASONS: dict[Cause | None, str] = {
+    "quiet": "too little excitation to judge",
+    "novel": "the vibration is unlike the training data: another structure, or an unknown state",
+    "disputed": "the model names one state and the spectrum resembles another",
+    "unsure": "the model's confidence is too low",
+}
 
 VECTOR_TOLERANCE = 16
 """Counts of 256. Interpreters round differently, by about 3; a broken one is off by far more."""
@@ -83,6 +90,7 @@ class Model:
         self._description = about = bundle.description
         self._runner = runner
         self._per_sensor = about.features.per_sensor
+        self._healthy = about.label_names.index(about.healthy_label)
         arrays = bundle.arrays
         try:
             self._extract = about.features.extractor(about.sample_rate_hz, about.n_samples)
@@ -124,9 +132,7 @@ class Model:
     def assess(self, window: Window) -> Verdict:
         count = int(np.count_nonzero(window.usable))
         channels = len(window.usable)
-        needed = 1 if self._per_sensor else channels // 2 + 1
-        if count < needed:
-            reason = f"too few good sensors: {count} of {channels}, and the model needs {needed}"
+        if count < channels and (reason := self._lacking(window.usable)):
             return Verdict(None, "sensors", reason)
         temperatures_c, trouble = self._complete(window.temperatures_c)
 
@@ -139,23 +145,37 @@ class Model:
         probabilities = self._classify(window, samples, temperatures_c)
         best = int(probabilities.argmax())
         limits = self._description.thresholds
-        shape, peaks = self._gate.distances(power, usable, temperatures_c, best)
-        novelty = max(shape / limits.max_shape_distance, peaks / limits.max_peak_distance)
 
+        def novelty_of(label: int) -> float:
+            shape, peaks = self._gate.distances(power, usable, temperatures_c, label)
+            return max(shape / limits.max_shape_distance, peaks / limits.max_peak_distance)
+
+        novelty = novelty_of(best)
         cause: Cause | None = None
-        reason = ""
         if level < limits.min_level:
-            cause, reason = "quiet", "too little excitation to judge"
+            cause = "quiet"
         elif trouble:
-            cause, reason = "temperature", trouble
-        elif not shape <= limits.max_shape_distance:
-            cause = "novel"
-            reason = "the vibration is unlike the training data: another structure or a new state"
-        elif not peaks <= limits.max_peak_distance:
-            cause, reason = "novel", "the natural frequencies fit no state in the training data"
-        elif probabilities[best] < limits.min_confidence:
-            cause, reason = "unsure", "the model's confidence is too low"
+            cause = "temperature"
+        elif not novelty <= 1:
+            fitting = {label for label in range(len(probabilities)) if novelty_of(label) <= 1}
+            if not fitting:
+                cause = "novel"
+            elif self._healthy in (best, *fitting):
+                cause = "disputed"
+        if not cause and probabilities[best] < limits.min_confidence:
+            cause = "unsure"
+        reason = trouble if trouble and cause == "temperature" else _REASONS.get(cause, "")
         return Verdict(probabilities, cause, reason, level, novelty)
+
+    def _lacking(self, usable: Mask) -> str | None:
+        channels, count = len(usable), int(usable.sum())
+        needed = 1 if self._per_sensor else channels - (channels + 1) // 4
+        if count < needed:
+            return f"too few good sensors: {count} of {channels}, and the model needs {needed}"
+        for sensor, good in zip(self._description.channels, usable, strict=True):
+            if sensor.essential and not good:
+                return f"too few good sensors: the model cannot do without {sensor.name}"
+        return None
 
     def _classify(self, window: Window, samples: Samples, temperatures_c: Floats) -> Floats:
         network = self._description.network
