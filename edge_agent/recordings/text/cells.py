@@ -1,0 +1,44 @@
+"""Splitting a line into cells, and what a cell holds."""
+
+import csv
+import re
+from collections.abc import Sequence
+
+SEPARATORS = ("\t", ";", ",", "|", " ")
+"""A space stands for any run of blanks."""
+_BLANKS = {"", "na", "n/a", "#n/a", "null", "none", "-", "--", "---"}
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '\u2019\xa0\u202f]\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '\u2019\xa0\u202f]\d{3})+(,\d*)?"),
+}
+
+
+def split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = line.strip()
+    if '"' in line:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    else:
+        cells = line.split(None if separator == " " else separator)
+    return [cell.strip() for cell in cells]
+
+
+def number(cell: str, decimal: str) -> float | None:
+    """NaN for an empty cell, None for one that holds something else."""
+    if "_" not in cell and (decimal == "." or "." not in cell):
+        try:
+            return float(cell.replace(decimal, ".").replace("\u2212", "-"))
+        except ValueError:
+            pass
+    if _GROUPED[decimal].fullmatch(cell):
+        return float(re.sub(rf"[^-\d{decimal}]", "", cell).replace(decimal, "."))
+    return float("nan") if cell.lower() in _BLANKS else None
+
+
+def decimal_mark(cells: Sequence[str]) -> str:
+    """The mark under which more of the cells are numbers. Where 1,234 is all, it is a comma."""
+    marked = [cell for cell in cells if "," in cell or "." in cell]
+    points, commas = (sum(number(cell, mark) is not None for cell in marked) for mark in ".,")
+    if points == commas:
+        return "," if any("," in cell and number(cell, ",") is not None for cell in marked) else "."
+    return "." if points > commas else ","

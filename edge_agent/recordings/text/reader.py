@@ -1,0 +1,233 @@
+"""A recording from delimited text, read a piece at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial, reduce
+
+import numpy as np
+
+from edge_agent.recordings import dates
+from edge_agent.recordings.clock import (
+    TimeColumn,
+    find_time_column,
+    is_counter,
+    is_time_name,
+    rate_of,
+    settle_rate,
+)
+from edge_agent.recordings.recording import Chunk, Recording, Request, Track, UnreadableError
+from edge_agent.recordings.text.containers import TextFile
+from edge_agent.recordings.text.header import Header, find_header
+from edge_agent.recordings.text.preamble import stated_rate_hz, stated_start
+from edge_agent.recordings.text.rows import RowParser, Rows, is_cut
+from edge_agent.signals import Floats
+
+_HEAD = 1 << 18
+_PIECE = 1 << 19
+_BULK_PIECE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Where a table keeps its times: in a column of numbers, in stamps, or nowhere."""
+
+    column: TimeColumn | None = None
+    stamps: tuple[int, ...] = ()
+    """One column, or that of the date and that of the time."""
+    day_first: bool = True
+    epoch_s: float | None = None
+    """The first stamp's whole seconds, if the stamps have dates."""
+
+    def __bool__(self) -> bool:
+        return bool(self.column or self.stamps)
+
+    def times_s(self, rows: Rows, after_s: float) -> Floats:
+        """``after_s`` is the time of the row before. A time column comes last in ``rows``."""
+        if self.column:
+            return self.column.seconds(rows.numbers[-1])
+        stamps = reduce(lambda day, time: np.char.add(np.char.add(day, b" "), time), rows.stamps)
+        times_s = dates.stamps_s(stamps, self.day_first, self.epoch_s or 0.0)
+        if self.epoch_s is None:
+            # Times of day start again at midnight.
+            known = np.isfinite(times_s)
+            steps_s = np.diff(times_s[known], prepend=after_s)
+            times_s[known] += (
+                np.cumsum(np.round(np.minimum(steps_s, 0) / -dates.DAY_S)) * dates.DAY_S
+            )
+        return times_s
+
+
+def head_lines(file: TextFile) -> list[str]:
+    with closing(file.pieces(_HEAD)) as pieces:
+        text = next(pieces, ("", 0))[0].rstrip("\0")
+    if "\0" in text[:1024]:
+        raise UnreadableError("is not text, nor any format that can be read; export it as CSV")
+    if not text.strip():
+        raise UnreadableError("is empty; check that the logger wrote it and that it was copied")
+    return text.removesuffix("\n").split("\n")
+
+
+def open_text(file: TextFile, hint_hz: float | None) -> Recording:
+    lines = head_lines(file)
+    header = find_header(lines)
+    stated = Stated("text", stated_rate_hz(header.preamble), stated_start(header.preamble))
+    return text_recording(file, lines, header, stated, hint_hz)
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What a file's header says."""
+
+    format: str
+    sample_rate_hz: float | None
+    start: str
+
+
+def text_recording(
+    file: TextFile, lines: Sequence[str], header: Header, stated: Stated, hint_hz: float | None
+) -> Recording:
+    columns = header.columns
+    numeric = [i for i, column in enumerate(columns) if column.kind in ("number", "blank")]
+    body = lines[header.first_row :]
+    if len(body) > 1 and is_cut(body[-1], body[-50:-1], header):
+        body = body[:-1]
+    stamps = _stamp_columns(header)
+    head = RowParser(header, numeric, stamps).parse("\n".join(body) + "\n")
+    values = dict(zip(numeric, head.numbers, strict=True))
+    labels = [(columns[index].name, columns[index].unit) for index in numeric]
+    column = find_time_column(labels, head.numbers, stated.sample_rate_hz or hint_hz)
+    clock, column_hz, start_s = Clock(), None, 0.0
+    if column:
+        column = replace(column, index=numeric.pop(column.index))
+    if stamps and not (column and column.sample_rate_hz):
+        clock = _stamp_clock(file, stamps, head)
+        times_s = clock.times_s(head, 0.0)
+        column_hz, start_s = rate_of(times_s), float(times_s[np.isfinite(times_s)][0])
+    elif column:
+        clock, column_hz = Clock(column, epoch_s=column.epoch_s), column.sample_rate_hz
+        times_s = column.seconds(values[column.index])
+        start_s = float(times_s[np.isfinite(times_s)][0])
+        if stamps and column.epoch_s is None:
+            stated = replace(stated, start=_first_stamp(head))
+    rate_hz = settle_rate(stated.sample_rate_hz, column_hz, hint_hz)
+    tracks = tuple(
+        Track(
+            columns[index].name,
+            columns[index].unit,
+            rate_hz,
+            start_s,
+            alias=columns[index].heading,
+            spare=columns[index].kind == "blank"
+            or is_time_name(columns[index].name)
+            or (len(numeric) > 1 and is_counter(values[index])),
+        )
+        for index in numeric
+    )
+    reader = partial(_read, file, header, clock, numeric)
+    recording = Recording(file.name, stated.format, tracks, reader, has_times=bool(clock))
+    return _dated(recording, clock, stated.start, start_s)
+
+
+def _stamp_columns(header: Header) -> tuple[int, ...]:
+    found = [index for index, column in enumerate(header.columns) if column.kind == "stamp"]
+    return tuple(found[:2] if found[1:2] == [index + 1 for index in found[:1]] else found[:1])
+
+
+def _first_stamp(head: Rows) -> str:
+    texts = [column[0].decode("latin-1").strip() for column in head.stamps]
+    return " ".join(texts) if dates.is_stamp(" ".join(texts)) else texts[0]
+
+
+def _stamp_clock(file: TextFile, stamps: tuple[int, ...], head: Rows) -> Clock:
+    first = _first_stamp(head)
+    if len(stamps) == 2 and first == head.stamps[0][0].decode("latin-1").strip():
+        stamps = stamps[:1]
+        head.stamps.pop()
+    with closing(file.pieces(_PIECE)) as pieces:
+        day_first = dates.is_day_first(first, (text for text, _ in pieces), file.name)
+    epoch_s = float(np.floor(dates.stamp_s(first, day_first))) if dates.has_date(first) else None
+    return Clock(None, stamps, day_first, epoch_s)
+
+
+def _dated(recording: Recording, clock: Clock, start: str, start_s: float) -> Recording:
+    """Give the recording its start time, and note where its sources of that disagree."""
+    notes, stated_s = [], None
+    if start:
+        try:
+            stated_s = dates.stamp_s(start, dates.is_day_first(start, (), recording.name))
+        except UnreadableError as error:
+            notes += [f"its start time is not used: {error}"] * (clock.epoch_s is None)
+    if clock.epoch_s is not None:
+        first_s = clock.epoch_s + start_s
+        if stated_s is not None and abs(stated_s - first_s) > max(60, dates.step_s(start)):
+            notes.append(
+                f"its header says that it starts at {start} but its time column says "
+                f"{dates.iso(first_s)}; the time column is used"
+            )
+        named, day = dates.date_in_name(recording.name), datetime.fromtimestamp(first_s, UTC).date()
+        if named and named != day and (named.day, named.month) == (day.month, day.day):
+            notes.append(
+                f"its name says {named} but its time column says {day}, so day and month may be "
+                "swapped; the time column is used"
+            )
+        return replace(recording, epoch_s=clock.epoch_s, notes=tuple(notes))
+    if stated_s is None:
+        return replace(recording, notes=tuple(notes))
+    if clock.stamps and abs(stated_s % dates.DAY_S - start_s) <= max(60, dates.step_s(start)):
+        return replace(recording, epoch_s=stated_s - stated_s % dates.DAY_S)
+    return replace(recording, epoch_s=stated_s - start_s, epoch_step_s=dates.step_s(start))
+
+
+def _pieces(file: TextFile, header: Header, request: Request) -> Iterator[tuple[str, float]]:
+    """The rows of data, without a last one that was cut off."""
+    skip, before = header.first_row, ""
+    try:
+        for text, done in file.pieces(_BULK_PIECE if request.bulk else _PIECE):
+            if skip:
+                *skipped, text = text.split("\n", skip)
+                skip -= len(skipped)
+            if not text.endswith("\n"):
+                whole, _, last = text.rpartition("\n")
+                earlier = (before + whole[-20_000:]).split("\n")[-200:]
+                if "\0" in last or is_cut(last, earlier[1:], header):
+                    request.report("is cut off in its last row, which was left out")
+                    text = whole
+                text += "\n"
+            before = text[-20_000:]
+            yield text, done
+    except EOFError:
+        request.report("is cut off: the archive ends early")
+
+
+def _read(
+    file: TextFile, header: Header, clock: Clock, numeric: Sequence[int], request: Request
+) -> Iterator[Chunk]:
+    wanted = [numeric[index] for index in request.tracks]
+    timed = [clock.column.index] if clock.column else []
+    parser = RowParser(header, wanted + timed, clock.stamps, request.bulk)
+    count, last_s, bad, example = 0, 0.0, 0, ""
+    for text, done in _pieces(file, header, request):
+        rows = parser.parse(text)
+        bad += len(rows.bad)
+        example = example or "".join(rows.bad[:1])
+        values = np.array(rows.numbers[: len(wanted)])
+        if not values.shape[1]:
+            continue
+        if not clock:
+            yield Chunk(values, count / request.sample_rate_hz, done)
+            count += values.shape[1]
+            continue
+        times_s = clock.times_s(rows, last_s)
+        if not (known := np.isfinite(times_s)).all():
+            request.report("has rows without a time, which were left out")
+            values, times_s = values[:, known], times_s[known]
+        if len(times_s):
+            last_s = times_s[-1]
+            yield Chunk(values, float(times_s[0]), done, times_s)
+    if bad:
+        request.report(
+            f"has {bad} unreadable row{'s' * (bad > 1)}, taken as missing values; the first is "
+            f"{example[:80]!r}"
+        )
