@@ -2,8 +2,18 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import structlog
+
+
+class _Stderr(structlog.PrintLogger):
+    def msg(self, message: str) -> None:
+        # A full disk or a closed pipe under the log must not stop the gateway.
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def log_to_stderr(level: str = "info") -> None:
@@ -20,5 +30,5 @@ def log_to_stderr(level: str = "info") -> None:
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.getLevelNamesMapping()[level.upper()]
         ),
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+        logger_factory=lambda *_: _Stderr(sys.stderr),
     )

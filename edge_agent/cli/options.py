@@ -1,5 +1,6 @@
-"""Options that several commands take."""
+"""Options that several commands take, and how those that read recordings end."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -36,3 +37,13 @@ def selection(
         return None if text is None else tuple(filter(None, map(str.strip, text.split(","))))
 
     return Selection(sample_rate_hz, names(channels), names(temperatures))
+
+
+def finish(notes: Sequence[str], problems: Sequence[str] = ()) -> None:
+    """Print the notes and the problems. Any problem makes the exit status 1."""
+    for note in notes:
+        typer.echo(f"note: {note}", err=True)
+    for problem in problems:
+        typer.echo(f"error: {problem}", err=True)
+    if problems:
+        raise typer.Exit(1)

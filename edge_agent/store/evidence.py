@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 100_000_000
 
 _JSON = "evidence.json"
-_DECIDING_SECTIONS = {"classifier", "modes", "sensors", "impact", "alarms"}
+_DECIDING_SECTIONS = {"site", "gateway", "classifier", "modes", "sensors", "impact", "alarms"}
 _PREVIEW_VALUES = 250_000
 
 
@@ -68,8 +68,8 @@ class StoredEvidence:
 
     evidence: Evidence
     hashes: dict[str, str]
-    settings: dict[str, Any]
-    """The sections that bear on a finding."""
+    settings: Settings
+    """The gateway's names and the sections that bear on a finding; the rest are defaults."""
 
     def preview(self) -> Waveform | None:
         """The end of the deciding input."""
@@ -200,7 +200,7 @@ def _stored(contents: _Contents, archive: zipfile.ZipFile) -> StoredEvidence:
         windows,
         blocks,
     )
-    return StoredEvidence(evidence, contents.hashes, contents.settings)
+    return StoredEvidence(evidence, contents.hashes, Settings(**contents.settings))
 
 
 class EvidenceFolder:

@@ -1,0 +1,91 @@
+"""``edge-agent replay``."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edge_agent.cli import options
+
+if TYPE_CHECKING:
+    from edge_agent.pipeline.messages import Message
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def replay(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...", help="Recordings, tables of frequencies, or an evidence file."
+        ),
+    ],
+    config: Annotated[
+        Path | None, typer.Option("--config", "-c", help="Judge with a gateway's settings.")
+    ] = None,
+    model: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A model bundle.")] = None,
+    baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="A baseline.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every message as JSON.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Also write a report, and its CSV.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=256, help="Cores to use.", show_default="all")
+    ] = None,
+    sample_rate: options.SampleRate = None,
+    channels: options.Channels = None,
+    temperatures: options.Temperatures = None,
+) -> None:
+    """Judge recorded files as a gateway would have."""
+    from edge_agent.cli.progress import progress_bar
+    from edge_agent.logs import log_to_stderr
+    from edge_agent.service.replaying import Replay, replay_settings
+
+    log_to_stderr("warning")
+    settings = replay_settings(config, model, baseline)
+    selection = options.selection(sample_rate, channels, temperatures)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with progress_bar("Replaying") as advance:
+        played = Replay(files, settings, selection, workers=jobs or cores or 1, on_progress=advance)
+        root = settings.mqtt.topic_root or "shm-sim"
+        messages = _as_json(played.messages(), root) if as_json else _as_text(played.messages())
+        if report:
+            from edge_agent.console.report import write_report
+
+            table = write_report(messages, report)
+            played.notes.append(f"wrote {report} and {table}")
+        for _ in messages:
+            pass
+    options.finish(played.notes, played.problems)
+
+
+def _as_json(messages: "Iterable[Message]", root: str) -> "Iterator[Message]":
+    from edge_agent.pipeline.wording import json_line
+
+    for message in messages:
+        print(json_line(message.topic(root), message.model_dump_json()))
+        yield message
+
+
+def _as_text(messages: "Iterable[Message]") -> "Iterator[Message]":
+    from edge_agent.pipeline.messages import Alarm, Assessment, State
+    from edge_agent.pipeline.wording import text_line
+
+    windows: Counter[str] = Counter()
+    condition, alarms = "unknown", 0
+    for message in messages:
+        if line := text_line(message):
+            print(line)
+        if isinstance(message, Assessment):
+            windows[message.condition] += 1
+        elif isinstance(message, State):
+            condition = message.condition
+        elif isinstance(message, Alarm):
+            alarms += message.event == "raised"
+        yield message
+    judged = ", ".join(f"{number} {name}" for name, number in windows.most_common()) or "none"
+    print(f"Final state: {condition}. Alarms raised: {alarms}. Windows: {judged}.")
