@@ -18,6 +18,7 @@ from edge_agent.recordings.recording import (
     UnreadableError,
 )
 from edge_agent.recordings.units import split_label
+from edge_agent.signals import Floats
 
 HEAD_ROWS = 20_000
 Fetch = Callable[[Sequence[int], int, int], Sequence[NDArray[Any]] | NDArray[Any]]
@@ -129,9 +130,15 @@ def table_chunks(
             yield Chunk(values, start / request.sample_rate_hz, stop / length)
             continue
         times_s = time.seconds(np.asarray(fetch([time.index], start, stop)[0], np.float64))
-        known = np.isfinite(times_s)
-        if not known.all():
-            request.report("has rows without a time, which were left out")
-            values, times_s = values[:, known], times_s[known]
-        if len(times_s):
-            yield Chunk(values, float(times_s[0]), stop / length, times_s)
+        yield from timed_chunk(values, times_s, stop / length, request)
+
+
+def timed_chunk(
+    values: NDArray[Any], times_s: Floats, done: float, request: Request
+) -> Iterator[Chunk]:
+    """The rows that have a time, if any has."""
+    if not (known := np.isfinite(times_s)).all():
+        request.report("has rows without a time, which were left out")
+        values, times_s = values[:, known], times_s[known]
+    if len(times_s):
+        yield Chunk(values, float(times_s[0]), done, times_s)

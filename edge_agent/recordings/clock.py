@@ -17,6 +17,8 @@ _TIME_NAME = re.compile(
     r"|millis|micros|x_value)([ _]?(s|sec|ms|us|ns|min|h|utc|fine|vector|track))?\*?",
     re.IGNORECASE,
 )
+RATE_NAME = r"fs|sr|f_?samp|(sampl(e|ing)[_ ]?)?rate(_?hz)?|sampl(e|ing)[_ ]?freq(uency)?(_?hz)?"
+"""What a variable or a property that holds the sample rate is called."""
 _UNIX_S = (6e8, 5e9)
 _SCALES = (1.0, 1e-3, 1e-6, 1e-9)
 

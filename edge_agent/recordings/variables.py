@@ -10,16 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_agent.recordings.arrays import Fetch, table_recording
-from edge_agent.recordings.clock import is_time_name
+from edge_agent.recordings.clock import RATE_NAME, is_time_name
 from edge_agent.recordings.recording import Recording, UnreadableError
 
 Variables = Mapping[str, Any]
 """Arrays, or anything sliced like one. Text is an array of strings. Fields are ``outer.inner``."""
 
-_RATE = r"fs|sr|f_?samp|(sampl(e|ing)_?)?(rate|freq(uency)?)(_?hz)?"
 _STEP = r"dt|delta_?t|time_?step|sampl(e|ing)_?(interval|period)"
 _NAMES = r"labelshulp|labels?|names?|columns|channels?|ch(an(nel)?)?_?(names?|labels?)"
+_FEWEST_SAMPLES = 10
 _Z24_RATE_HZ = 100.0
+"""Files with ``labelshulp`` come from the Z24 bridge, and do not state their rate."""
 
 
 def _called(variables: Variables, pattern: str, kinds: str) -> list[NDArray[Any]]:
@@ -39,7 +40,7 @@ def _words(variables: Variables, pattern: str, count: int) -> list[str]:
 
 
 def _rate_hz(variables: Variables) -> float | None:
-    for pattern, power in ((_RATE, 1), (_STEP, -1)):
+    for pattern, power in ((RATE_NAME, 1), (_STEP, -1)):
         for value in _called(variables, pattern, "fiu"):
             if len(value) == 1 and 0 < value[0] < np.inf:
                 return float(f"{float(value[0]) ** power:.12g}")
@@ -60,7 +61,7 @@ def variables_recording(
             if value.dtype.kind in "fiu" and len(value.shape) in (1, 2) and min(value.shape)
         }
         length = max(map(max, shapes.values()), default=0)
-        if length < 2:
+        if length < _FEWEST_SAMPLES:
             raise UnreadableError("holds no array of samples; save one as samples x channels")
         widths = {
             key: min(shape) if len(shape) == 2 else 1

@@ -92,8 +92,8 @@ def _is_data(row: Sequence[Kind], kinds: Sequence[Kind]) -> bool:
     )
 
 
-def find_header(lines: Sequence[str]) -> Header:
-    """Read the layout from a file's first lines."""
+def find_header(lines: Sequence[str], heading_rows: tuple[int, int] | None = None) -> Header:
+    """Read the layout from a file's first lines. A format may fix those of names and units."""
     filled = [index for index, line in enumerate(lines) if line.strip(' \t;,|"\0')]
     sample = [lines[index] for index in filled[-_SAMPLE_ROWS:]]
     separator = _separator(lines, sample)
@@ -131,7 +131,7 @@ def find_header(lines: Sequence[str]) -> Header:
     above = {index: split(lines[index], separator) for index in filled if index < first}
     if separator == " ":
         above = {index: _spaced_headings(lines[index], len(kinds)) for index in above}
-    names_at, units_at = _heading_rows(above, kinds)
+    names_at, units_at = heading_rows or _heading_rows(above, kinds)
     columns = _columns(above.get(names_at, []), above.get(units_at, []), kinds)
     widths = {len(row) for row in body[:-1] or body}
     preamble = tuple(lines[index] for index in above if index not in (names_at, units_at))

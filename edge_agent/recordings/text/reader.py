@@ -1,6 +1,6 @@
 """A recording from delimited text, read a piece at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -9,6 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from edge_agent.recordings import dates
+from edge_agent.recordings.arrays import timed_chunk
 from edge_agent.recordings.clock import (
     TimeColumn,
     find_time_column,
@@ -19,8 +20,8 @@ from edge_agent.recordings.clock import (
 )
 from edge_agent.recordings.recording import Chunk, Recording, Request, Track, UnreadableError
 from edge_agent.recordings.text.containers import TextFile
-from edge_agent.recordings.text.header import Header, find_header
-from edge_agent.recordings.text.preamble import stated_rate_hz, stated_start
+from edge_agent.recordings.text.header import Header
+from edge_agent.recordings.text.loggers import Dialect, dialect_of, lvm_segments
 from edge_agent.recordings.text.rows import RowParser, Rows, is_cut
 from edge_agent.signals import Floats
 
@@ -71,30 +72,18 @@ def head_lines(file: TextFile) -> list[str]:
 
 def open_text(file: TextFile, hint_hz: float | None) -> Recording:
     lines = head_lines(file)
-    header = find_header(lines)
-    stated = Stated("text", stated_rate_hz(header.preamble), stated_start(header.preamble))
-    return text_recording(file, lines, header, stated, hint_hz)
-
-
-@dataclass(frozen=True)
-class Stated:
-    """What a file's header says."""
-
-    format: str
-    sample_rate_hz: float | None
-    start: str
-
-
-def text_recording(
-    file: TextFile, lines: Sequence[str], header: Header, stated: Stated, hint_hz: float | None
-) -> Recording:
+    stated = dialect_of(lines)
+    header = stated.header
     columns = header.columns
     numeric = [i for i, column in enumerate(columns) if column.kind in ("number", "blank")]
     body = lines[header.first_row :]
     if len(body) > 1 and is_cut(body[-1], body[-50:-1], header):
         body = body[:-1]
     stamps = _stamp_columns(header)
-    head = RowParser(header, numeric, stamps).parse("\n".join(body) + "\n")
+    text = next(_segments([("\n".join(body) + "\n", 0.0)], stated), ("",))[0]
+    head = RowParser(header, numeric, stamps).parse(text)
+    if not numeric or not len(head.numbers[0]):
+        raise UnreadableError("holds no samples under its header")
     values = dict(zip(numeric, head.numbers, strict=True))
     labels = [(columns[index].name, columns[index].unit) for index in numeric]
     column = find_time_column(labels, head.numbers, stated.sample_rate_hz or hint_hz)
@@ -116,8 +105,9 @@ def text_recording(
         Track(
             columns[index].name,
             columns[index].unit,
-            rate_hz,
+            stated.own_rates_hz.get(index, rate_hz),
             start_s,
+            0 if index in stated.empty else None,
             alias=columns[index].heading,
             spare=columns[index].kind == "blank"
             or is_time_name(columns[index].name)
@@ -125,7 +115,7 @@ def text_recording(
         )
         for index in numeric
     )
-    reader = partial(_read, file, header, clock, numeric)
+    reader = partial(_read, file, stated, clock, numeric)
     recording = Recording(file.name, stated.format, tracks, reader, has_times=bool(clock))
     return _dated(recording, clock, stated.start, start_s)
 
@@ -201,14 +191,23 @@ def _pieces(file: TextFile, header: Header, request: Request) -> Iterator[tuple[
         request.report("is cut off: the archive ends early")
 
 
+def _segments(
+    pieces: Iterable[tuple[str, float]], dialect: Dialect
+) -> Iterator[tuple[str, float, float | None]]:
+    if dialect.format == "LVM":
+        return lvm_segments(pieces, dialect)
+    return ((text, done, None) for text, done in pieces)
+
+
 def _read(
-    file: TextFile, header: Header, clock: Clock, numeric: Sequence[int], request: Request
+    file: TextFile, dialect: Dialect, clock: Clock, numeric: Sequence[int], request: Request
 ) -> Iterator[Chunk]:
     wanted = [numeric[index] for index in request.tracks]
     timed = [clock.column.index] if clock.column else []
-    parser = RowParser(header, wanted + timed, clock.stamps, request.bulk)
-    count, last_s, bad, example = 0, 0.0, 0, ""
-    for text, done in _pieces(file, header, request):
+    parser = RowParser(dialect.header, wanted + timed, clock.stamps, request.bulk)
+    period_s = 1 / request.sample_rate_hz
+    count, origin_s, segment_s, last_s, bad, example = 0, 0.0, 0.0, 0.0, 0, ""
+    for text, done, start_s in _segments(_pieces(file, dialect.header, request), dialect):
         rows = parser.parse(text)
         bad += len(rows.bad)
         example = example or "".join(rows.bad[:1])
@@ -216,16 +215,21 @@ def _read(
         if not values.shape[1]:
             continue
         if not clock:
-            yield Chunk(values, count / request.sample_rate_hz, done)
+            if start_s is not None:
+                # A stated step is rounded, so segments that follow on seem a little apart.
+                due_s = origin_s + count * period_s
+                lost_s = start_s - segment_s - count * period_s
+                lost_s *= abs(lost_s) > period_s * (1 + 2e-3 * count)
+                count, origin_s, segment_s = 0, due_s + lost_s, start_s
+            yield Chunk(values, origin_s + count * period_s, done)
             count += values.shape[1]
             continue
         times_s = clock.times_s(rows, last_s)
-        if not (known := np.isfinite(times_s)).all():
-            request.report("has rows without a time, which were left out")
-            values, times_s = values[:, known], times_s[known]
-        if len(times_s):
-            last_s = times_s[-1]
-            yield Chunk(values, float(times_s[0]), done, times_s)
+        if start_s is not None and times_s[0] + origin_s <= last_s:
+            origin_s = start_s - times_s[0]
+        for chunk in timed_chunk(values, times_s + origin_s, done, request):
+            last_s = float(chunk.row_times_s(1)[-1])
+            yield chunk
     if bad:
         request.report(
             f"has {bad} unreadable row{'s' * (bad > 1)}, taken as missing values; the first is "
