@@ -16,7 +16,7 @@ Trace = dict[str, Any]
 
 # Okabe and Ito's colours, each paired with a dash and a symbol so that none is needed.
 COLOURS = ("#0072b2", "#d55e00", "#6b5ca5", "#009e73", "#b58100", "#cc79a7", "#3b9bd1", "#333b45")
-_DASHES = ("solid", "dash", "dot", "dashdot", "longdash", "longdashdot")
+_DASHES = ("solid", "6px,2px", "2px,2px", "7px,2px,2px,2px", "12px,3px", "3px,4px")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "triangle-down", "star")
 INK = "#333b45"
 _FONT = "-apple-system, 'Segoe UI', Roboto, 'Liberation Sans', sans-serif"
@@ -104,6 +104,7 @@ def matrix(columns: Sequence[str], rows: Sequence[str], cells: ArrayLike) -> Tra
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
     """An axis. ``options`` are plotly's own, such as ``type="log"`` or ``range=[0, 1]``."""
     look = {"gridcolor": _GRID, "linecolor": "#9aa3ad", "zeroline": False, "automargin": True}
+    look |= {"ticklabelstandoff": 3}
     label = {"text": text(title), "standoff": 8, "font": {"size": 12}}
     return {"title": label, "exponentformat": "power", **look, **options}
 
@@ -130,12 +131,14 @@ def chart(
             data.append({"yaxis": f"y{number}", "showlegend": name not in named, **trace})
             named.add(name)
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"}
+    if all(trace.get("mode") != "markers" for trace in data):
+        legend["itemsizing"] = "trace"
     look = {
         "height": 80 + panel_px * len(panels),
         "margin": {"l": 62, "r": 12, "t": 8, "b": 36},
         "font": {"family": _FONT, "size": 12, "color": INK},
         "showlegend": len(named) > 2,
-        "legend": {**legend, "itemsizing": "constant"},
+        "legend": {"itemsizing": "constant", **legend},
         # Keeps the reader's zoom when a live chart is drawn again.
         "uirevision": title,
     }

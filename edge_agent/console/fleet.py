@@ -46,6 +46,7 @@ class Fleet:
         self.gateways = {gateway.key: gateway for gateway in history.saved}
         self.outage: str | None = "connecting"
         """Why there is no broker, if there is none."""
+        self.linked_s: float | None = None
         self.troubles: dict[str, str] = {}
         self.refused, self.last_refusal = 0, ""
         self.attempted = threading.Event()
@@ -102,7 +103,7 @@ class Fleet:
                     self._commands.fail(message.token, why)
 
     def _relink(self, outage: str | None) -> None:
-        self.outage = outage
+        self.outage, self.linked_s = outage, None if outage else time.monotonic()
         for gateway in self.gateways.values():
             gateway.valid_until_s, gateway.reachable = None, False
         self.attempted.set()

@@ -51,6 +51,8 @@ class Gateway(BaseModel):
     """UTC seconds of the last live message. A label only."""
     valid_until_s: float | None = Field(default=None, exclude=True)
     """None until the state has come live over the present connection."""
+    doubted_s: float = Field(default=0.0, exclude=True)
+    """When a state last arrived that could not be taken for live."""
     reachable: bool = Field(default=False, exclude=True)
     revision: int = Field(default=0, exclude=True)
     """Counts changes to what is charted."""
@@ -89,9 +91,9 @@ class Gateway(BaseModel):
         if isinstance(message, State) and message.stream == self.current:
             newest = stream.state is not None and message.seq == stream.state.seq
             if newest and live and not resent:
-                self.valid_until_s = now_s + min(message.valid_for_s, LONGEST_VALID_S)
+                self.valid_until_s = now_s + _valid_s(message)
             elif newest and new:
-                self.valid_until_s = None
+                self.valid_until_s, self.doubted_s = None, now_s
         return new
 
     def rewind(self, message: Durable) -> str | None:
@@ -144,10 +146,10 @@ class Gateway(BaseModel):
         ]
         return sorted(alarms, key=urgency)
 
-    def verdict(self, linked: bool, now_s: float) -> Verdict:
-        """``linked`` says whether the console has its broker."""
+    def verdict(self, linked_s: float | None, now_s: float) -> Verdict:
+        """``linked_s`` is when the console got its broker; None while it has none."""
         state = self.stream.state
-        silent = self._silence(state, linked, now_s)
+        silent = self._silence(state, linked_s, now_s)
         also = silent.shown if silent else None
         if state and state.condition == "damaged":
             return Verdict("damaged", state.reason, state.since.timestamp(), also)
@@ -162,18 +164,23 @@ class Gateway(BaseModel):
             return Verdict("unknown", latched[0].explanation, latched[0].since.timestamp())
         return Verdict(state.condition, state.reason, state.since.timestamp())
 
-    def _silence(self, state: State | None, linked: bool, now_s: float) -> Verdict | None:
-        if not linked:
+    def _silence(self, state: State | None, linked_s: float | None, now_s: float) -> Verdict | None:
+        if linked_s is None:
             return Verdict("unconfirmed", "The console has no connection to the broker.", None)
         if self.status and not self.status.online:
             return Verdict("offline", "The gateway is not connected to the broker.", self.heard_s)
         if state is None:
             return Verdict("unconfirmed", "The gateway has not sent its state yet.", None)
-        if self.valid_until_s is None:
+        until_s = self.valid_until_s
+        if until_s is None and now_s < max(linked_s, self.doubted_s) + _valid_s(state):
             return Verdict("unconfirmed", "Waiting for the gateway to repeat its state.", None)
-        if now_s >= self.valid_until_s:
+        if until_s is None or now_s >= until_s:
             return Verdict("stale", "The gateway has stopped repeating its state.", self.heard_s)
         return None
+
+
+def _valid_s(state: State) -> float:
+    return min(state.valid_for_s, LONGEST_VALID_S)
 
 
 def urgency(alarm: Alarm) -> tuple[bool, int, bool]:

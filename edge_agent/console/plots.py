@@ -52,7 +52,7 @@ class HistoryCharts:
             yield from self._untracked()
         yield from self._lines("Class probabilities", "probabilities", axis(**_SHARE))
         yield from self._lines("Temperature", "temperatures_c", axis("°C"))
-        yield from self._lines("Vibration level", "rms", axis("RMS (sensor's unit)", **_LOG))
+        yield from self._lines("Vibration level", "rms", self._level_axis())
 
     def _over_time(self, title: str, *panels: Any, **options: Any) -> Chart:
         x = axis("Time (UTC)", type="date", range=charts.values(_times(self._period_s)))
@@ -115,7 +115,9 @@ class HistoryCharts:
             traces.append(self._dots("Observed", _times(self._middles_s[found]), observed[found]))
             panels.append((axis(f"{mode.capitalize()} (Hz)"), traces))
         caption = self._resolution() + " Grey stretches have no data." * bool(self._gaps)
-        return self._over_time("Frequencies over time", *panels, caption=caption, panel_px=130)
+        return self._over_time(
+            "Frequencies over time", *panels, caption=caption, panel_px=_mode_px(modes)
+        )
 
     def _against_temperature(self, modes: list[str]) -> Chart:
         alarmed = np.array(["damaged" in bucket.seconds for bucket in self._buckets])
@@ -126,7 +128,7 @@ class HistoryCharts:
             found = np.isfinite(observed + at_c)
             traces = []
             if found.any() and (learned := self._bands.get(mode)) and learned.expected_hz:
-                x, expected, low, high = _curves(learned, at_c[found])
+                x, expected, low, high = _near(_curves(learned, at_c[found]), at_c[found])
                 traces.append(charts.band("Learned band", x, low, high))
                 traces.append(charts.line("Expected", x, expected, -1, width=1))
             for style, (name, among) in enumerate([("Observed", ~alarmed), ("In alarm", alarmed)]):
@@ -138,7 +140,7 @@ class HistoryCharts:
             axis("Temperature (°C)"),
             *panels,
             caption="The band is that of the latest baseline." if self._bands else "",
-            panel_px=130,
+            panel_px=_mode_px(modes),
         )
 
     def _untracked(self) -> Iterator[Chart]:
@@ -172,6 +174,15 @@ class HistoryCharts:
             caption = f"The first {MAX_LINES} of {len(every)}." if len(every) > MAX_LINES else ""
             yield self._over_time(title, (y, traces), caption=caption, showlegend=True)
 
+    def _level_axis(self) -> dict[str, Any]:
+        """Logarithmic only if the levels lie far apart."""
+        channels = names(self._buckets, "rms")[:MAX_LINES]
+        levels = np.array([means(self._buckets, f"rms:{name}") for name in channels])
+        levels = levels[levels > 0]
+        if levels.size and levels.max() > 1000 * levels.min():
+            return axis("RMS (sensor's unit)", type="log")
+        return axis("RMS (sensor's unit)", rangemode="tozero", tickformat="~g")
+
     def _dots(self, name: str, x: ArrayLike, y: ArrayLike, style: int = 0) -> Trace:
         return charts.points(name, x, y, style, size=5 if len(self._buckets) < 200 else 3.5)
 
@@ -182,7 +193,11 @@ class HistoryCharts:
 
 
 _SHARE: dict[str, Any] = {"range": [-0.03, 1.03], "tickformat": ".0%"}
-_LOG: dict[str, Any] = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
+
+
+def _mode_px(modes: list[str]) -> int:
+    """All panels together fit on one sheet of paper."""
+    return min(130, 760 // len(modes))
 
 
 def _row(name: str, runs: Sequence[Sequence[float]], colour: str) -> list[Trace]:
@@ -205,6 +220,18 @@ def _curves(learned: ModeBand, at_c: Floats) -> tuple[Floats, Floats, Floats, Fl
         rows[:, 0] = at_c.min() - 1, at_c.max() + 1
     temperature_c, expected, low, high = rows.T
     return temperature_c, expected, low, high
+
+
+def _near(curves: Sequence[Floats], at_c: Floats) -> list[Floats]:
+    """The part of a band around these temperatures; all of it would squeeze a week into a dot."""
+    learned_c = curves[0]
+    if not learned_c.size or not np.isfinite(learned_c).all():
+        return list(curves)
+    ends_c = np.clip([at_c.min() - 4, at_c.max() + 4], learned_c.min(), learned_c.max())
+    if ends_c[0] == ends_c[1]:
+        return list(curves)
+    grid_c = np.unique(np.clip(learned_c, *ends_c))
+    return [np.interp(grid_c, learned_c, curve) for curve in curves]
 
 
 def _margins(learned: ModeBand, at_c: Floats) -> tuple[Floats, Floats]:

@@ -177,6 +177,7 @@ def _blocks(record: _Record, csv_name: str) -> Iterator[Block]:
     )
     yield Text(sentence(reason))
     yield from _availability(record, missing, missing_s)
+    yield from _alarms(episodes)
     yield Heading("Measurements")
     baseline = baselines[-1] if baselines else None
     yield from HistoryCharts(record.trend.buckets, baseline, record.period_s)
@@ -186,7 +187,6 @@ def _blocks(record: _Record, csv_name: str) -> Iterator[Block]:
         yield Heading("Windows judged")
         counts = [(*key, count) for key, count in sorted(record.windows.items())]
         yield Table(("Detector", "Finding", "Class", "Windows"), counts)
-    yield from _alarms(episodes)
     yield from _events(record, events)
     yield Heading("Review")
     yield Text(
@@ -243,7 +243,8 @@ def _alarms(episodes: list[_Episode]) -> Iterator[Block]:
     for episode in episodes:
         if id(episode) not in left_out:
             last = episode.events[-1]
-            yield Heading(f"{alarm_title(last)} ({handling(last, over=not episode.open)})", True)
+            standing = handling(last, over=not episode.open)
+            yield Heading(f"{alarm_title(last)}, {moment(last.since)} ({standing})", minor=True)
             yield Text(sentence(last.explanation))
             yield tables.alarm_facts(last)
             if last.modes:
@@ -271,7 +272,7 @@ def _events(record: _Record, events: list[Durable]) -> Iterator[Block]:
     if changes.rows or not baselines:
         yield from _latest(changes)
     if baselines:
-        columns = ("Time (UTC)", "Baseline", "Modes", "Temperatures", "Smallest loss seen")
+        columns = ("Time (UTC)", "Baseline", "Modes", "Temperatures", "Detects a loss of")
         yield from _latest(Table(columns, baselines))
 
 

@@ -8,11 +8,16 @@ from edge_agent.detectors.contract import ModeReading
 from edge_agent.pipeline.messages import Alarm, Change, State
 
 
+def _trimmed(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
+    """Without the columns that no row fills."""
+    used = [at for at in range(len(columns)) if any(row[at] not in ("", NOTHING) for row in rows)]
+    return Table([columns[at] for at in used], [[row[at] for at in used] for row in rows])
+
+
 def alarm_facts(alarm: Alarm) -> Facts:
-    """Since when, how sure and where; only what the gateway has said."""
+    """How bad, how sure and where; only what the gateway has said."""
     facts = [
         ("Severity", alarm.severity.capitalize()),
-        ("Since (UTC)", moment(alarm.since)),
         ("Fault" if alarm.type == "sensor" else "Class", alarm.label or NOTHING),
         ("Location", alarm.location or NOTHING),
         ("Confidence", percent(alarm.confidence)),
@@ -26,7 +31,7 @@ def alarm_facts(alarm: Alarm) -> Facts:
 def mode_table(modes: Iterable[ModeReading], expected: str = "Expected") -> Table:
     rows = [
         (
-            "untracked" if mode.track is None else mode.track + 1,
+            NOTHING if mode.track is None else mode.track + 1,
             number(mode.frequency_hz, ".3f", "Hz"),
             number(mode.expected_hz, ".3f", "Hz"),
             number(
@@ -38,7 +43,7 @@ def mode_table(modes: Iterable[ModeReading], expected: str = "Expected") -> Tabl
         )
         for mode in modes
     ]
-    return Table(("Mode", "Observed", expected, "Difference", "Damping"), rows)
+    return _trimmed(("Mode", "Observed", expected, "Difference", "Damping"), rows)
 
 
 def alarm_modes(alarm: Alarm) -> Table:
@@ -55,12 +60,12 @@ def audit_table(events: Sequence[Alarm]) -> Table:
         rows.append(
             (moment(event.time), event.event, event.severity, event.by or "", event.note or news)
         )
-    return Table(("Time (UTC)", "Event", "Severity", "By", "Note"), rows)
+    return _trimmed(("Time (UTC)", "Event", "Severity", "By", "Note"), rows)
 
 
 def state_table(states: Iterable[State]) -> Table:
     rows = [(moment(state.time), state.condition, state.reason) for state in states]
-    return Table(("Time (UTC)", "Condition", "Reason"), rows)
+    return _trimmed(("Time (UTC)", "Condition", "Reason"), rows)
 
 
 def change_table(changes: Iterable[Change]) -> Table:
@@ -74,4 +79,4 @@ def change_table(changes: Iterable[Change]) -> Table:
         )
         for change in changes
     ]
-    return Table(("Time (UTC)", "Change", "Detail", "By", "SHA-256 begins"), rows)
+    return _trimmed(("Time (UTC)", "Change", "Detail", "By", "SHA-256 begins"), rows)

@@ -29,6 +29,7 @@ class Chip(NamedTuple):
     title: str
     severity: str
     handling: str
+    confidence: float | None
 
 
 class Row(NamedTuple):
@@ -64,7 +65,7 @@ def _url(path: str, key: str, stream: str = "", episode: str = "") -> str:
 
 def _chip(gateway: Gateway, alarm: Alarm) -> Chip:
     url = _url("alarm", gateway.key, alarm.stream, alarm.episode)
-    return Chip(url, alarm_title(alarm), alarm.severity, handling(alarm))
+    return Chip(url, alarm_title(alarm), alarm.severity, handling(alarm), alarm.confidence)
 
 
 def _row(fleet: Fleet, gateway: Gateway) -> Row:
@@ -73,7 +74,7 @@ def _row(fleet: Fleet, gateway: Gateway) -> Row:
         gateway.site,
         gateway.name,
         gateway.simulated,
-        gateway.verdict(fleet.outage is None, time.monotonic()),
+        gateway.verdict(fleet.linked_s, time.monotonic()),
         tuple(_chip(gateway, alarm) for alarm in gateway.open_alarms()),
     )
 

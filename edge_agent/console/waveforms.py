@@ -79,9 +79,11 @@ def _density(signal: Samples, rate_hz: float) -> tuple[Floats, Floats]:
 
 def _sst(signal: Samples, rate_hz: float, name: str) -> Chart:
     start = max(0, len(signal) - MAX_SST_SAMPLES)
-    engine = SstImage(rate_hz, len(signal) - start)
+    length = len(signal) - start
+    # Below a few cycles in the whole signal there is nothing to see.
+    engine = SstImage(rate_hz, length, band_hz=(rate_hz * max(4 / length, 2**-10), rate_hz / 2))
     image = engine(signal[start:])
-    levels = np.round(255 * image / (image.max() or 1)).astype(np.uint8)
+    levels = np.round(255 * np.sqrt(image / (image.max() or 1))).astype(np.uint8)
     rows, columns = levels.shape
     step_s = engine.n_samples / rate_hz / columns
     top_hz, low_hz = engine.frequencies_hz[[0, -1]]
@@ -111,6 +113,6 @@ def _sst(signal: Samples, rate_hz: float, name: str) -> Chart:
         f"SST image of {name}",
         axis("Time (s)", showgrid=False),
         (axis("Frequency (Hz)", showgrid=False, **labels), [trace]),
-        caption="Synchrosqueezed wavelet magnitude, from none (dark blue) to the peak (dark red).",
+        caption="Synchrosqueezed wavelet magnitude on a square-root scale; dark blue is none.",
         panel_px=260,
     )

@@ -1,6 +1,20 @@
 // Draws the figures that charts.py describes.
 
-const OPTIONS = { displayModeBar: false, responsive: true, showTips: false };
+const OPTIONS = { displayModeBar: false, showTips: false };
+const widths = new WeakMap();
+const resizing = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (!target.isConnected) resizing.unobserve(target);
+    else if (widths.get(target) !== target.clientWidth) {
+      Plotly.react(target, target.data, { ...target.layout, width: measure(target) }, OPTIONS);
+    }
+  }
+});
+
+function measure(plot) {
+  widths.set(plot, plot.clientWidth);
+  return Math.max(plot.clientWidth, 240);
+}
 
 export async function draw(root) {
   for (const plot of root.querySelectorAll(".plot[data-figure]")) {
@@ -9,7 +23,8 @@ export async function draw(root) {
     // On a touch screen a drag must scroll the page.
     if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
     plot.style.height = `${layout.height}px`;
-    await Plotly.react(plot, data, layout, OPTIONS);
+    await Plotly.react(plot, data, { ...layout, width: measure(plot) }, OPTIONS);
+    resizing.observe(plot);
     // Lets the page show an alarm between two charts.
     await new Promise((resume) => setTimeout(resume));
   }

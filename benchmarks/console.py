@@ -1,0 +1,157 @@
+"""The console with 1,000 made-up gateways on one Mosquitto, and with a year of one bridge."""
+
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness import finish, report
+from edge_agent.console.fleet import Fleet
+from edge_agent.console.history import History
+from edge_agent.console.report import write_report
+from edge_agent.settings.mqtt import MqttSettings
+from edge_agent.uplink.connection import Received
+from tests.console.browser import chromium
+from tests.console.stories import Story
+from tests.support import AGENT, Mosquitto, Subscriber
+
+GATEWAYS = 1000
+YEAR_MINUTES = 365 * 24 * 60
+ROUNDS = 5
+# Resolves, after the frame that shows it, to the page's clock and the wall clock in seconds.
+SHOWN = """(selector) => new Promise(function look(resolve) {
+    if (!document.querySelector(selector)) return setTimeout(look, 5, resolve);
+    const stamp = () => resolve([performance.now() / 1000, Date.now() / 1000]);
+    requestAnimationFrame(() => setTimeout(stamp));
+})"""
+
+
+@contextmanager
+def console(broker, folder):
+    command = [*AGENT, "console", "--broker", f"127.0.0.1:{broker.port}", "--port", "0"]
+    with subprocess.Popen([*command, "--data", folder], stderr=subprocess.PIPE, text=True) as run:
+        try:
+            url = next(line for line in run.stderr if line.startswith("Console: ")).split()[1]
+            yield url, psutil.Process(run.pid)
+        finally:
+            run.terminate()
+
+
+def opening_s(browser, url, selector):
+    """Each round starts with an empty cache."""
+    times_s = []
+    for _ in range(ROUNDS):
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page.goto(url)
+        times_s.append(page.evaluate(SHOWN, selector)[0])
+        page.close()
+    return statistics.median(times_s)
+
+
+def fleet(browser, broker, folder):
+    stories = [Story(f"gateway-{n}", f"site-{n // 4}") for n in range(GATEWAYS)]
+    states = {story: story.state() for story in stories}
+    numbering, stopping = threading.Lock(), threading.Event()
+    with console(broker, folder) as (url, process), Subscriber(broker.port, "none") as sender:
+
+        def send(*messages):
+            for message in messages:
+                payload = message.model_dump_json()
+                sent = sender.client.publish(message.topic("shm"), payload, 1, message.retained)
+            sent.wait_for_publish()
+
+        def routine():
+            """Every gateway's state, status and summary, once a minute."""
+            for story in stories * 100:
+                if stopping.wait(60 / GATEWAYS):
+                    return
+                with numbering:
+                    send(states[story], story.summary(), story.status())
+
+        for story in stories:
+            send(story.status(), states[story], story.baseline())
+        traffic = threading.Thread(target=routine, daemon=True)
+        traffic.start()
+        opened_s = opening_s(browser, url, f"#fleet li:nth-child({GATEWAYS})")
+        report("fleet view opens, median", opened_s, "s", at_most=1)
+
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page.goto(url)
+        delays_s, began_s, began_cpu_s = [], time.monotonic(), sum(process.cpu_times()[:2])
+        for index, story in enumerate(stories[25::50]):
+            time.sleep(0.5 + index / 100)
+            with numbering:
+                alarm, states[story] = story.alarm(), story.state("damaged")
+                sent_s = time.time()
+                send(alarm, states[story])
+            row = f'li.damaged[id$="/{story.names["gateway"]}"] .chip'
+            delays_s.append(page.evaluate(SHOWN, row)[1] - sent_s)
+        busy = (sum(process.cpu_times()[:2]) - began_cpu_s) / (time.monotonic() - began_s)
+        report("alarm to page, median", statistics.median(delays_s), "s")
+        report(f"alarm to page, worst of {len(delays_s)}", max(delays_s), "s", at_most=1)
+        report("console's load meanwhile", 100 * busy, "% of a core")
+        report("console's memory", process.memory_info().rss / 1e6, "MB")
+        page.close()
+        stopping.set()
+        traffic.join()
+
+
+def a_year():
+    story = Story()
+    story.time_s = int(time.time()) // 600 * 600 - 60 * YEAR_MINUTES
+    yield from (story.baseline(), story.state())
+    for _ in range(YEAR_MINUTES):
+        yield story.summary()
+
+
+def year(browser, broker, folder):
+    """The history is filled through the console's own intake, without the broker's hop."""
+    making_s = intake_s = 0.0
+    with closing(History(folder)) as history:
+        receiver = Fleet(MqttSettings(), history)
+
+        def messages():
+            nonlocal making_s, intake_s
+            mark_s = time.process_time()
+            for message in a_year():
+                event = Received(message.topic("shm"), message.model_dump_json().encode(), False)
+                made_s = time.process_time()
+                receiver.handle(event)
+                if message.seq % 1000 == 0:
+                    receiver.tick()
+                making_s += made_s - mark_s
+                intake_s += time.process_time() - made_s
+                yield message
+                mark_s = time.process_time()
+
+        began_s = time.process_time()
+        write_report(messages(), folder / "report" / "year.html")
+        report_s = time.process_time() - began_s - making_s - intake_s
+        receiver.tick()
+    report("intake", YEAR_MINUTES / intake_s, "summaries a CPU-second")
+    report("a year's history", (folder / "console.db").stat().st_size / 1e6, "MB")
+    report("a year's report and CSV", report_s, "CPU-s")
+    with console(broker, folder) as (url, _):
+        address = f"{url}bridge?gateway=shm/river/pier-2&period=year"
+        plotted_s = opening_s(browser, address, "#charts[data-drawn] .plot")
+    report("a year plots, median", plotted_s, "s", at_most=2)
+
+
+def main():
+    for scenario in (fleet, year):
+        with (
+            tempfile.TemporaryDirectory() as name,
+            Mosquitto(name) as broker,
+            chromium() as browser,
+        ):
+            scenario(browser, broker, Path(name) / "console")
+    finish()
+
+
+if __name__ == "__main__":
+    main()

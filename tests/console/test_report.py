@@ -1,0 +1,129 @@
+"""Reports, and the charts that they share with the console."""
+
+import base64
+import csv
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from edge_agent.console.period import report_period
+from edge_agent.console.report import write_report
+from edge_agent.console.waveforms import waveform_charts
+from edge_agent.errors import UserError
+from edge_agent.pipeline.messages import Waveform, utc
+from tests.console.room import figures, words
+from tests.console.stories import START_S, Story
+
+
+def reported(tmp_path, messages, **period):
+    """The report's text, its charts and the rows of its CSV."""
+    sheet = write_report(iter(messages), tmp_path / "report.html", **period)
+    page = (tmp_path / "report.html").read_text("utf-8").partition("<main>")[2]
+    page = page.partition("</main>")[0]
+    with sheet.open(encoding="utf-8-sig", newline="") as file:
+        return words(page), figures(page), list(csv.DictReader(file))
+
+
+def test_a_gap_is_counted_listed_and_drawn_as_a_gap(tmp_path):
+    """Three hours of data in four are 75 %, duplicates or not, and no line crosses the hole."""
+    story = Story()
+    messages = [story.baseline(), story.state(), *(story.summary() for _ in range(60))]
+    story.time_s += 3600
+    messages += [story.summary() for _ in range(120)]
+    text, charts, rows = reported(tmp_path, messages + messages[:30])
+
+    assert "Condition at the end Healthy Data availability 75.0 %" in text
+    assert "2026-01-01 01:00:00 2026-01-01 02:00:00 1 h" in text
+    assert "does not certify" in text
+    assert "Simulated" not in text
+    assert len(rows) == len(messages)
+    assert float(rows[11]["frequency_hz:mode 2"]) == messages[11].modes[1].frequency_hz
+    for title, index in (("Vibration level", 0), ("Frequencies over time", 1)):
+        line = charts[title]["data"][index]
+        assert line["y"].count(None) == 1
+        hole = line["y"].index(None)
+        assert line["x"][hole - 1] < "2026-01-01T01" < "2026-01-01T02" < line["x"][hole + 1]
+    assert len(charts["Frequencies against temperature"]["data"]) == 4 * 3
+
+
+def test_a_gateway_that_fell_silent_is_not_reported_healthy(tmp_path):
+    """Time with no data up to the end of the period counts against it."""
+    story = Story(simulated=True)
+    messages = [story.state(), *(story.summary() for _ in range(60))]
+    text, _, _ = reported(tmp_path, messages, since=utc(START_S), until=utc(START_S + 36000))
+    assert "Condition at the end Unknown Data availability 10.0 %" in text
+    assert "Simulated or replayed data" in text
+
+
+def test_alarms_come_with_their_handling(tmp_path):
+    """One open from before the period is in it; one that ended before it is not."""
+    story = Story()
+    before = [story.alarm("cleared", type="sensor", channel="a1", episode="e0"), story.alarm()]
+    story.time_s += 600
+    during = [story.alarm("acknowledged", acknowledged=True, by="operator", note="On my way")]
+    during += [story.alarm(type="impact", episode=episode) for episode in ("e2", "e3")]
+    during += [story.change("model", "a new model", hashes={"model": "ab" * 32})]
+    text, _, rows = reported(tmp_path, before + during, since=utc(START_S + 300))
+
+    assert "Alarms 3 Still open 2" in text
+    assert "acknowledged major operator On my way" in text
+    assert "(superseded)" in text
+    assert "Sensor fault" not in text
+    assert "a new model model abababababab" in text
+    assert len(rows) == len(during)
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "a;=1"])
+def test_no_cell_is_a_formula(tmp_path, text):
+    """Text stays text whichever separator a spreadsheet assumes, and numbers stay numbers."""
+    story = Story(text)
+    _, _, rows = reported(tmp_path, [story.alarm(note=text), story.summary(rms={text: -1.5})])
+    assert rows[0]["note"].replace("'", "") == text
+    cells = [rows[0]["note"], rows[0]["gateway"], *rows[0]]
+    pieces = [piece for cell in cells for piece in cell.replace("\t", ";").split(";")]
+    assert not any(piece.strip().startswith(tuple("=+-@")) for piece in pieces)
+    assert "-1.5" in rows[1].values()
+
+
+def test_a_report_never_replaces_a_recording(tmp_path):
+    """A CSV of the same name is replaced only if it is an earlier report's."""
+    (tmp_path / "day.csv").write_text("time,a1\n0,1\n")
+    for name, advice in (("day.html", "another name"), ("day.csv", ".html")):
+        with pytest.raises(UserError, match=advice):
+            write_report([Story().state()], tmp_path / name)
+    with pytest.raises(UserError, match="no messages"):
+        write_report([], tmp_path / "empty.html")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["time,a1\n0,1\n"]
+    assert reported(tmp_path, [Story().state()]) == reported(tmp_path, [Story().state()])
+
+
+def test_periods_are_read_as_people_type_them():
+    """A date given as the end includes its day, and one that could mean two days is refused."""
+    march = datetime(2024, 3, 1, tzinfo=UTC), datetime(2024, 4, 1, tzinfo=UTC)
+    assert report_period("2024-03-01", "2024-03-31") == march
+    assert report_period(" 2024/3/1 00:00 utc", "2024-04-01t02:00+02:00") == march
+    start, end = report_period("2D", "2400-01-01")
+    assert (end - start).total_seconds() == 2 * 86400
+    for since, until in (("01/03/2024", None), ("2024-13-01", None), ("1d", "2d")):
+        with pytest.raises(UserError, match="--since"):
+            report_period(since, until)
+
+
+def test_a_waveforms_charts_show_what_is_in_it():
+    """One spike survives thinning, and a tone has its frequency and its power."""
+    tone = np.sin(2 * np.pi * 12.5 * np.arange(30_000) / 100)
+    spike = np.where(np.arange(30_000) == 12_345, 7.0, 0)
+    samples = Waveform.pack(np.array([tone, spike, tone * np.nan]))
+    fields = {"channels": ["tone", "spike", "dead"], "units": ["g"] * 3, "samples": samples}
+    waveform = Waveform(time=utc(START_S), sample_rate_hz=100, **fields)
+    trace, spectrum, sst = (chart.figure["data"] for chart in waveform_charts(waveform, 0))
+
+    assert max(trace[1]["y"]) == 7
+    frequencies_hz, density = np.array([spectrum[0]["x"], spectrum[0]["y"]])
+    assert frequencies_hz[density.argmax()] == pytest.approx(12.5, abs=0.05)
+    assert density.sum() * np.diff(frequencies_hz).mean() == pytest.approx(0.5, rel=0.01)
+    image = np.frombuffer(base64.b64decode(sst[0]["z"]["bdata"]), np.uint8).reshape(288, 432)
+    row = image.sum(axis=1).argmax()
+    assert 2 ** (sst[0]["y0"] + row * sst[0]["dy"]) == pytest.approx(12.5, rel=0.03)
+    assert len(list(waveform_charts(waveform, 2))) == 3
