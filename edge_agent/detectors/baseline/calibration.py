@@ -34,8 +34,8 @@ def covariance_of(residuals: Floats) -> Floats:
         # Few rows cannot show how modes move together.
         scatter = (scatter + 2 * modes * np.diag(np.diag(scatter)) / rows) / (rows + 2 * modes)
         covariance = (scatter + scatter.T) / 2 + 1e-10 * np.eye(modes)
-    covariance = covariance * (1 + 4 / rows) + _LEAST_SCATTER**2 * np.eye(modes)
-    return covariance
+    floor: Floats = _LEAST_SCATTER**2 * np.eye(modes)
+    return covariance * (1 + 4 / rows) + floor
 
 
 def season_of(times_s: Floats, residuals: Floats) -> Floats:

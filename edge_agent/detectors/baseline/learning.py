@@ -62,11 +62,13 @@ class _Tracker:
         seed = max((self.observed[part] for part in parts), key=_crowding)
         self.values = self.expected = self.doubts = np.zeros((rows, 0))
         self._add(*find_tracks(seed, max(3, _LEAST_PRESENCE * len(seed))), np.zeros(rows))
-        self._settle(4)
+        self._settle(6)
         shifts = (self.expected - self.expected.mean(axis=0)).mean(axis=1)
         left = unclaimed(self.observed, self.columns) - shifts[:, None]
-        self._add(*find_tracks(left, self.least_rows), shifts)
-        self._settle(3)
+        centres, scatters = find_tracks(left, self.least_rows)
+        if len(centres):
+            self._add(centres, scatters, shifts)
+            self._settle(4)
 
     def _add(self, centres: Floats, scatters: Floats, shifts: Floats) -> None:
         old = self.expected.shape[1]
@@ -79,6 +81,7 @@ class _Tracker:
         self.agreement = None
 
     def _settle(self, rounds: int) -> None:
+        before: Indices = np.zeros(0, np.intp)
         for _ in range(rounds):
             self._require(self.expected.shape[1])
             matcher = Matcher(self.covariance, self.presence, self.clutter)
@@ -94,6 +97,9 @@ class _Tracker:
             self.columns: Indices = columns[:, kept[rising]]
             self.values = values[:, rising]
             self._fit()
+            if before.shape == self.columns.shape and (before != self.columns).mean() < 0.002:
+                return
+            before = self.columns
 
     def _require(self, tracks: int) -> None:
         if not tracks:

@@ -11,13 +11,14 @@ import numpy as np
 from edge_agent.detectors.baseline.file import Limits
 from edge_agent.signals import Floats, Mask
 
-THRESHOLD = 18.0
+THRESHOLD = 16.0
 """The log likelihood ratio that raises an alarm. Evidence is counted in shares of it."""
 LARGE_CHANGE = 0.05
 _MEDIUM_MARGIN = 0.01
 _SEASON_REACH = 6.0
 """A year moves the modes about this many of a fortnight's standard deviations."""
 _SIGNS = np.array([1.0, -1.0])[:, None]
+_DOUBT_COUNTS = np.array([[1, 1], [1, 1], [0, 1]])[..., None]
 _RISE_FACTORS = np.array([1.0, 2.0])[:, None]
 
 
@@ -81,7 +82,9 @@ def excesses(changes: Changes, allowances: Floats) -> tuple[Floats, Floats]:
     limits = np.stack([small, small + _MEDIUM_MARGIN, large], axis=1)
     excess = signed[:, None] - limits
     # What the curve's own error could explain counts neither way; a large loss needs no curve.
-    doubt = 2 * changes.doubt[:, None, None] * np.array([[1, 1], [1, 1], [0, 1]])[..., None]
+    # The allowances were set on a curve's usual errors, so only more than that widens them.
+    unusual = np.maximum(2 * changes.doubt - 0.4 * allowances, 0)
+    doubt = unusual[:, None, None] * _DOUBT_COUNTS
     return np.minimum(excess, 0) + np.maximum(excess - doubt, 0), limits
 
 

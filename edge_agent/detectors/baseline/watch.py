@@ -1,5 +1,6 @@
 """Judging one observation after another against a baseline."""
 
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,7 @@ _SEVERITIES: tuple[Severity, ...] = ("warning", "major", "critical")
 _SUSPECT = 0.5
 _CALM = 0.35
 _MOST_EVIDENCE = 1.5
+_FOLLOWED_SHIFT = 0.015
 _THAWED_C = 3.0
 _SEEN_SHARE = 0.8
 """Of a mode's shape that must lie on usable channels for its absence to count."""
@@ -69,6 +71,8 @@ class Watch:
         """(sizes, loss or rise, tests) in shares of the threshold."""
         self._recent = np.zeros((2, modes))
         """The last few windows' residuals, weighted, and their weights."""
+        self._shift = 0.0
+        """How far the modes last stood from the expected, if they agreed on that."""
         self._vouched = False
         self._presence.reset()
         self._widening.reset()
@@ -78,10 +82,11 @@ class Watch:
         observed = np.log(observation.frequencies_hz)[None]
         agreement = observation.agreement(tracks.templates)
         columns = self._matchers[id(expectation.limits)].match(
-            observed, expectation.values, expectation.doubts, agreement[None]
+            observed, expectation.values + self._shift, expectation.doubts, agreement[None]
         )
         residuals = (pick(observed, columns) - expectation.values)[0]
         seen = columns[0] >= 0
+        self._follow(residuals[seen].tolist())
         weight = min(1, observation.duration_s / self._baseline.step_s)
         self._recent = 0.7 * self._recent + [np.where(seen, residuals, 0), seen]
 
@@ -112,6 +117,15 @@ class Watch:
             temperature_c=None if (c := self._temperature_c(expectation)) is None else round(c, 2),
             baseline=wording.view(self._baseline, self._thermal, note) if note else None,
         )
+
+    def _follow(self, residuals: list[float]) -> None:
+        """After a joint shift, a window with few modes could not tell which of a pair it has."""
+        shift = statistics.median(residuals or [0])
+        agreeing = sum(abs(each - shift) < abs(shift) / 2 for each in residuals)
+        if abs(shift) < _FOLLOWED_SHIFT:
+            self._shift = 0.0
+        elif agreeing > max(1, len(residuals) / 2):
+            self._shift = shift
 
     @staticmethod
     def _temperature_c(expectation: _Expectation) -> float | None:
@@ -251,6 +265,7 @@ class Watch:
             "curve": self._widened,
             "evidence": self._evidence.tolist(),
             "recent": self._recent.tolist(),
+            "shift": self._shift,
             "vouched": self._vouched,
             "lag": self._lag.save(),
             "presence": self._presence.save(),
@@ -264,7 +279,7 @@ class Watch:
             self._thermal = self._thermal.model_copy(update={"curve": curve})
             self._note = self._note and f"{self._note}, and widened since"
         self._evidence, self._recent = np.array(state["evidence"]), np.array(state["recent"])
-        self._vouched = state["vouched"]
+        self._shift, self._vouched = state["shift"], state["vouched"]
         self._lag.restore(state["lag"])
         self._presence.restore(state["presence"])
         self._widening.restore(state["widening"])

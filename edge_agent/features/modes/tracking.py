@@ -34,11 +34,10 @@ class Matcher:
         learned = np.arange(-3, 6.1, 0.5)
         equal = np.outer([-1, 1], np.geomspace(0.005, 0.4, 20)).ravel()
         loose = np.outer([-1, 1], [0.02, 0.04, 0.08, 0.16]).ravel()
-        self._shifts = np.concatenate(
-            [np.outer(learned, joint), np.outer([*equal, *loose], np.ones(len(joint)))]
-        )
+        shifts = [np.outer(joint, learned), np.outer(np.ones(len(joint)), [*equal, *loose])]
         spreads = np.concatenate([0 * learned, 0.25 * equal, 0.6 * loose])
-        self._variances = own + spreads[:, None] ** 2
+        self._shifts = np.concatenate(shifts, axis=1).astype(np.float32)
+        self._variances = own[:, None] + spreads**2
         self._costs = np.full(len(spreads), _SHIFT_COST)
         self._costs[: len(learned)] = np.minimum(learned**2 / 2, _SHIFT_COST)
         odds = (presence / (1.001 - presence)).clip(0.5, 4)
@@ -55,35 +54,40 @@ class Matcher:
         result = np.full(expected.shape, -1)
         for start in range(0, len(observed) if observed.shape[1] else 0, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            offsets = observed[rows, None, :] - expected[rows, :, None]
+            # Axes: rows, tracks, columns, shifts.
+            offsets = (observed[rows, None, :] - expected[rows, :, None]).astype(np.float32)
             offsets[np.isnan(offsets)] = 1e3
-            variances = self._variances + np.minimum(doubt[rows, None], _WIDEST_DOUBT) ** 2
+            variances = self._variances + np.minimum(doubt[rows, :, None], _WIDEST_DOUBT) ** 2
+            peaks = (self._log_odds[:, None] - np.log(variances) / 2).astype(np.float32)
             # The log odds of Student's t with four degrees of freedom against clutter.
-            gains = (offsets[:, None] - self._shifts[..., None]) ** 2 / (4 * variances[..., None])
-            gains = (self._log_odds - np.log(variances) / 2)[..., None] - 2.5 * np.log1p(gains)
+            squares = (offsets[..., None] - self._shifts[:, None]) ** 2
+            squares *= (0.25 / variances).astype(np.float32)[:, :, None]
+            gains = peaks[:, :, None] - 2.5 * np.log(1 + squares)
             if agreement is not None:
-                gains += np.log(0.03 + agreement[rows, None] ** 2)
+                gains += np.log(0.03 + agreement[rows, ..., None] ** 2).astype(np.float32)
             np.maximum(gains, 0, out=gains)
-            totals = np.minimum(gains.max(axis=3).sum(axis=2), gains.max(axis=2).sum(axis=2))
+            totals = np.minimum(gains.max(axis=2).sum(axis=1), gains.max(axis=1).sum(axis=1))
             best = (totals - self._costs).argmax(axis=1)
-            for row, shift in enumerate(best):
-                order = np.argsort(expected[start + row] + self._shifts[shift])
-                result[start + row, order] = _in_order(gains[row, shift, order].tolist())
+            orders = np.argsort(expected[rows] + self._shifts.T[best], axis=1)
+            each = np.arange(len(best))[:, None]
+            chosen = gains[each, orders, :, best[:, None]].tolist()
+            result[start + each, orders] = [_in_order(row) for row in chosen]
         return result
 
 
 def _in_order(gains: list[list[float]]) -> list[int]:
     """The assignment of greatest total gain in which later tracks get later columns."""
-    chains: list[tuple[float, int, dict[int, int]]] = [(0.0, -1, {})]
+    # Each chain is its total, its last column, and its pairs of track and column.
+    chains: list[tuple[float, int, tuple[tuple[int, int], ...]]] = [(0.0, -1, ())]
     for track, row in enumerate(gains):
         longer = []
         for column, gain in enumerate(row):
             if gain > 0:
-                total, _, pairs = max((c for c in chains if c[1] < column), key=lambda c: c[0])
-                longer.append((total + gain, column, {**pairs, track: column}))
+                total, _, pairs = max([chain for chain in chains if chain[1] < column])
+                longer.append((total + gain, column, (*pairs, (track, column))))
         chains += longer
-    pairs = max(chains, key=lambda chain: chain[0])[2]
-    return [pairs.get(track, -1) for track in range(len(gains))]
+    columns = dict(max(chains)[2])
+    return [columns.get(track, -1) for track in range(len(gains))]
 
 
 def pick(observed: Floats, columns: Indices) -> Floats:
