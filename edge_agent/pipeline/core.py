@@ -163,12 +163,16 @@ class Pipeline:
     def _note_gap(self, step: Resumed) -> list[Output]:
         """Say what a live gateway would have said during the gap."""
         stamp, stale_after_s = self._stamp, self._settings.stale_after_s
-        if step.gap_s < stale_after_s or self._state.no_data:
-            return []
-        self._state.no_data = "no data: a gap in the recording"
-        stamp.time_s = step.time_s - step.gap_s + stale_after_s
-        stamp.now_s = max(stamp.now_s, step.elapsed_s + self._stalled_s - step.gap_s)
-        return self._settle()
+        outputs: list[Output] = []
+        if step.gap_s >= stale_after_s and not self._state.no_data:
+            self._state.no_data = "no data: a gap in the recording"
+            stamp.time_s = step.time_s - step.gap_s + stale_after_s
+            stamp.now_s = max(stamp.now_s, step.elapsed_s + self._stalled_s - step.gap_s)
+            outputs = self._settle()
+        if self.layout.simulated:
+            # Time that nobody recorded is not time that a gateway was blind.
+            self._state.since_s += step.gap_s
+        return outputs
 
     def _note_sensors(self, step: Checked) -> list[Output]:
         state = self._state

@@ -27,12 +27,12 @@ class Knowledge:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.bundle = settings.model and load_bundle(settings.model)
-        self.baseline = settings.baseline and load_baseline(settings.baseline)
+        self.bundle = load_bundle(settings.model) if settings.model else None
+        self.baseline = load_baseline(settings.baseline) if settings.baseline else None
         files = {"model": settings.model, "baseline": settings.baseline}
         self.hashes = {name: _file_hash(path) for name, path in files.items() if path}
         self.hashes["settings"] = hashlib.sha256(settings.model_dump_json().encode()).hexdigest()
-        self.runner = self.bundle and open_runner(self.bundle, settings.accelerator)
+        self.runner = open_runner(self.bundle, settings.accelerator) if self.bundle else None
 
     @property
     def expected(self) -> Selection:
@@ -76,7 +76,7 @@ def assemble(
             layout,
             settings,
             knowledge.detectors(layout),
-            shadow=shadow and Classifier(load_bundle(shadow), layout, settings.classifier),
+            shadow=Classifier(load_bundle(shadow), layout, settings.classifier) if shadow else None,
             assessments=settings.mqtt.assessments,
         )
         on_failure.pop_all()

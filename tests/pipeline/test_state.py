@@ -59,6 +59,7 @@ def test_a_gap_in_a_recording_reads_unknown():
     rig = Rig().play(4).play(4, gap_s=600)
     states = [(state.condition, state.time.timestamp() - START_S) for state in rig.of("state")]
     assert states[-3:] == [("healthy", 2), ("unknown", 14), ("healthy", 606)]
+    assert rig.play(4, gap_s=10 * 86400).events == []
 
 
 def test_damage_stands_when_the_data_stops():

@@ -1,0 +1,1 @@
+"""Two simulated structures, watched by the real service through a real broker."""
