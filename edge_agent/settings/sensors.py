@@ -1,5 +1,7 @@
 """Settings of the sensor checks and the impact trigger."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from edge_agent.settings.base import Section
@@ -7,6 +9,11 @@ from edge_agent.settings.base import Section
 
 class SensorSettings(Section):
     """The ``sensors`` section."""
+
+    ignore: tuple[
+        Literal["quiet", "spikes", "clipping", "drift", "gain", "hum", "stuck", "jumping"], ...
+    ] = ()
+    """Checks to switch off, such as `hum` where a machine on the bridge runs at 50 or 60 Hz."""
 
 
 class ImpactSettings(Section):

@@ -11,16 +11,17 @@ def spoil(
     fault: Fault,
     rate_hz: float,
     rng: np.random.Generator,
+    rms: float,
     *,
     age_s: float = 0.0,
     every_s: float = 0.5,
 ) -> Samples:
     """One channel's samples with a fault that is ``age_s`` old at the first of them.
 
-    Sizes follow the signal's own RMS. ``every_s`` is the mean time between spikes, and the time
-    that a drift takes to move by two RMS.
+    Sizes follow ``rms``. ``every_s`` is the mean time between spikes, and the time that a drift
+    takes to move by twice ``rms``.
     """
-    mean, rms = signal.mean(), signal.std()
+    mean = signal.mean()
     seconds = age_s + np.arange(len(signal)) / rate_hz
     match fault:
         case "missing":
@@ -28,12 +29,12 @@ def spoil(
         case "flat":
             spoiled = np.zeros(len(signal))
         case "quiet":
-            spoiled = mean + rng.normal(0, rms / 300, len(signal))
+            spoiled = mean + (signal - mean) / 100
         case "spikes":
             hit = rng.random(len(signal)) < 1 / (every_s * rate_hz)
             spoiled = signal + hit * rng.choice((-20, 20), len(signal)) * rms
         case "clipping":
-            limit = np.quantile(np.abs(signal - mean), 0.8)
+            limit = np.quantile(np.abs(signal - mean), 0.6)
             spoiled = np.clip(signal, mean - limit, mean + limit)
         case "drift":
             spoiled = signal + 2 * rms * seconds / every_s
@@ -41,7 +42,7 @@ def spoil(
             spoiled = signal * (2 if fault == "gain-up" else 0.5)
         case "hum":
             # The mains are never exactly on their frequency, nor a sampling clock on its own.
-            spoiled = signal + np.sqrt(2) * rms * np.cos(2 * np.pi * 49.98 * seconds)
+            spoiled = signal + np.sqrt(2) * rms * np.cos(2 * np.pi * 49.97 * seconds)
         case _:
             raise ValueError(f"{fault} is not a fault of an accelerometer")
     return spoiled.astype(np.float32)

@@ -77,6 +77,7 @@ class _Stage:
         self._hz = np.fft.rfftfreq(size, 1 / self.rate_hz)
         rolloff = np.sin(np.pi / 2 * np.clip((0.5 - self._hz / self.rate_hz) / 0.1, 0, 1)) ** 2
         self._filter = rolloff * np.exp(-2j * np.pi * self._hz * _LEAD / self.rate_hz)
+        self._energy = np.zeros(len(self.structure.sensors))
         self._ringing = np.zeros((len(self.structure.sensors), size))
 
     def sample(self, event: StoryEvent) -> int:
@@ -137,6 +138,7 @@ class _Stage:
         layout = self.structure.layout
         samples = self._noise.standard_normal(true_g.shape, np.float32) * self.structure.noise_g
         samples += true_g
+        self._energy += np.square(true_g).sum(axis=1)
         for index, event in self._failed(first, layout.names):
             assert event.fault is not None
             age_s = (first - self.sample(event)) / self.rate_hz
@@ -145,8 +147,9 @@ class _Stage:
                 event.fault,
                 self.rate_hz,
                 self._faults,
+                float(np.sqrt(self._energy[index] / (first + len(samples[index])))),
                 age_s=age_s,
-                every_s=self.structure.step_s / 8,
+                every_s=self.structure.step_s / 16,
             )
         limit = np.array([[channel.full_scale] for channel in layout.channels], np.float32)
         return np.clip(samples, -limit, limit)

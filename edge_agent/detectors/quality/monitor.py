@@ -3,38 +3,107 @@
 import numpy as np
 
 from edge_agent.detectors.contract import SavedState, SensorFault, SensorReport
+from edge_agent.detectors.quality.accelerometers import Accelerometers
+from edge_agent.detectors.quality.episode import Doubt, Episode
+from edge_agent.detectors.quality.thermometer import Thermometer
+from edge_agent.detectors.quality.waveform import together
 from edge_agent.settings.sensors import SensorSettings
-from edge_agent.signals import Block, Floats, Layout, Mask, Samples
+from edge_agent.signals import Block, Layout
 
-
-def screen(samples: Samples, full_scale: Floats) -> Mask:
-    """Which rows of (channels, n) are neither missing, flat nor clipped."""
-    high, low = samples.max(axis=1), samples.min(axis=1)
-    return (high > low) & (np.maximum(high, -low) < 0.999 * full_scale)
+_ADVICE = {
+    "missing": "Check its cable and its input.",
+    "flat": "Check its cable and its power.",
+    "quiet": "Check its mounting, cable and power.",
+    "spikes": "Check its connectors and shield.",
+    "clipping": "Check its bias, or use a wider range.",
+    "drift": "Check it for water and for tilt; reset this alarm to accept its new zero.",
+    "gain": "Check its conditioner and mounting; reset this alarm to accept its new gain.",
+    "hum": "Check its shield and earth.",
+    "open": "Check its junction and wires.",
+    "stuck": "Check its input.",
+    "jumping": "Check its wires; reset this alarm to accept its present reading.",
+}
+_BREAK_S = 60.0
 
 
 class SensorMonitor:
-    """Names the sensors that are at fault."""
+    """Doubts a sensor at once, and names its fault once the doubt has lasted."""
 
     def __init__(self, layout: Layout, sample_rate_hz: float, settings: SensorSettings) -> None:
         self._layout = layout
-        self._full_scale = np.array([each.full_scale or np.inf for each in layout.channels])
-        self._bad = np.zeros(len(layout.channels), int)
+        self._names = (*layout.names, *layout.temperatures)
+        self._ignored = set(settings.ignore)
+        self._accelerometers = Accelerometers(layout, sample_rate_hz)
+        self._thermometers = [Thermometer() for _ in layout.temperatures]
+        self._episodes = [Episode() for _ in self._names]
+        self._now_s = 0.0
+        self._next_time_s = 0.0
+        self._all_well = self._report([None] * len(self._names))
 
     def check(self, frame: Block) -> SensorReport:
-        usable = screen(frame.samples, self._full_scale)
-        self._bad = np.where(usable, 0, self._bad + 1)
-        faults = []
-        for index in np.flatnonzero(self._bad >= 4):
-            spread = np.ptp(frame.samples[index])
-            fault = "clipping" if spread > 0 else "flat" if spread == 0 else "missing"
-            name = self._layout.names[index]
-            faults.append(SensorFault(name, fault, f"{name}: {fault}"))
-        return SensorReport(usable, np.ones(len(self._layout.temperatures), bool), tuple(faults))
+        """Frames are raw, in order and all of one length."""
+        frame_s = frame.duration_s
+        # A restart leaves no gap on the first block, so the time stamps are heeded too.
+        if frame.gap_s is not None or abs(frame.time_s - self._next_time_s) > _BREAK_S:
+            self._step_over_gap()
+        self._next_time_s = frame.time_s + frame_s
+        standing = [episode.fault for episode in self._episodes]
+        doubts = self._accelerometers.doubts(frame.samples, standing, self._ignored)
+        doubts += self._thermometer_doubts(frame)
+        self._now_s += frame_s
+        if not any(doubts) and not any(episode.doubts for episode in self._episodes):
+            return self._all_well
+        for episode, doubt in zip(self._episodes, doubts, strict=True):
+            if doubt or episode.doubts:
+                episode.add(doubt, frame_s)
+        return self._report(doubts)
+
+    def _step_over_gap(self) -> None:
+        """Anything may have warmed or been zeroed meanwhile; what was in doubt stays so."""
+        for level, episode in zip(self._accelerometers.levels, self._episodes, strict=False):
+            if episode.suspected not in ("drift", "gain"):
+                level.offset = None
+        for thermometer in self._thermometers:
+            thermometer.after_gap = True
+
+    def _thermometer_doubts(self, frame: Block) -> list[Doubt | None]:
+        jumped = [False] * len(self._thermometers)
+        for index, readings in enumerate(frame.temperatures):
+            if len(readings.values_c):
+                times_s = [self._now_s + offset for offset in readings.offsets_s.tolist()]
+                jumped[index] = self._thermometers[index].read(times_s, readings.values_c.tolist())
+        if together(sum(jumped), len(jumped)):
+            for index in np.flatnonzero(jumped):
+                self._thermometers[index].trust()
+                jumped[index] = False
+        doubts = map(Thermometer.doubt, self._thermometers, [self._now_s] * len(jumped), jumped)
+        return [None if doubt and doubt[0] in self._ignored else doubt for doubt in doubts]
+
+    def _report(self, doubts: list[Doubt | None]) -> SensorReport:
+        sensors = list(zip(self._names, self._episodes, doubts, strict=True))
+        usable = np.array([not (doubt or episode.fault) for _, episode, doubt in sensors], bool)
+        faults = tuple(
+            SensorFault(name, episode.fault, f"{name} {episode.seen}. {_ADVICE[episode.fault]}")
+            for name, episode, _ in sensors
+            if episode.fault
+        )
+        channels = len(self._layout.channels)
+        return SensorReport(usable[:channels], usable[channels:], faults)
 
     def save(self) -> SavedState:
-        return {"bad": self._bad.tolist()}
+        return {
+            "names": [list(self._layout.names), list(self._layout.temperatures)],
+            "clock": [self._now_s, self._next_time_s],
+            "episodes": [dict(vars(each)) for each in self._episodes],
+            "thermometers": [dict(vars(each)) for each in self._thermometers],
+            "accelerometers": self._accelerometers.save(),
+        }
 
     def restore(self, state: SavedState) -> None:
-        if len(state.get("bad", ())) == len(self._bad):
-            self._bad = np.array(state["bad"])
+        """Take up a saved state, unless it is of other sensors."""
+        if state.get("names") != [list(self._layout.names), list(self._layout.temperatures)]:
+            return
+        self._now_s, self._next_time_s = state["clock"]
+        self._episodes = [Episode(**each) for each in state["episodes"]]
+        self._thermometers = [Thermometer(**each) for each in state["thermometers"]]
+        self._accelerometers.restore(state["accelerometers"])
