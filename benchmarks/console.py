@@ -1,7 +1,11 @@
-"""The console with 1,000 made-up gateways on one Mosquitto, and with a year of one bridge."""
+"""The console with 1,000 made-up gateways on one Mosquitto, and with a year of one bridge.
+
+python -m benchmarks.console [fleet | year]
+"""
 
 import statistics
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -143,7 +147,8 @@ def year(browser, broker, folder):
 
 
 def main():
-    for scenario in (fleet, year):
+    scenarios = {"fleet": fleet, "year": year}
+    for scenario in [scenarios[name] for name in sys.argv[1:] or scenarios]:
         with (
             tempfile.TemporaryDirectory() as name,
             Mosquitto(name) as broker,

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_agent.console import charts, wording
 from edge_agent.console.charts import Chart, Trace, axis
-from edge_agent.console.trends import Bucket, gaps, means, names
+from edge_agent.console.trends import Bucket, gaps, means, mode_name, names
 from edge_agent.detectors.contract import ModeBand
 from edge_agent.pipeline.messages import Baseline
 from edge_agent.signals import Floats
@@ -32,9 +32,7 @@ class HistoryCharts:
     ) -> None:
         self._buckets = buckets
         self._period_s = period_s
-        self._bands = (
-            {f"mode {each.track + 1}": each for each in baseline.modes} if baseline else {}
-        )
+        self._bands = {mode_name(each.track): each for each in baseline.modes} if baseline else {}
         self._middles_s = np.array([(each.start_s + each.end_s) / 2 for each in buckets])
         self._gaps = list(gaps(((each.start_s, each.end_s) for each in buckets), *period_s))
         self._gap_starts_s = np.array([start_s for start_s, _ in self._gaps])
@@ -46,7 +44,7 @@ class HistoryCharts:
         modes = sorted(names(self._buckets, "frequency_hz"), key=lambda name: (len(name), name))
         if modes := modes[:MAX_MODES]:
             yield self._frequencies(modes)
-            if names(self._buckets, "judged_at_c"):
+            if any("temperature_c" in bucket.sums for bucket in self._buckets):
                 yield self._against_temperature(modes)
         if not modes or not self._bands:
             yield from self._untracked()
@@ -100,7 +98,7 @@ class HistoryCharts:
             spacing = np.diff(np.flatnonzero(np.isfinite(expected)))
             times, expected, at_c = self._broken(
                 expected,
-                means(self._buckets, f"judged_at_c:{mode}"),
+                means(self._buckets, "temperature_c"),
                 bridge=3 * int(np.median(spacing)) if spacing.size else 0,
             )
             traces = []
@@ -120,11 +118,13 @@ class HistoryCharts:
         )
 
     def _against_temperature(self, modes: list[str]) -> Chart:
-        alarmed = np.array(["damaged" in bucket.seconds for bucket in self._buckets])
+        samples = [bucket.sample for bucket in self._buckets if bucket.sample]
+        alarmed = np.array([sample.alarmed for sample in samples], bool)
+        at_c = np.array([sample.temperature_c for sample in samples], float)
+        tracked = [{mode_name(track): hz for track, hz in sample.modes} for sample in samples]
         panels = []
         for mode in modes:
-            observed = means(self._buckets, f"frequency_hz:{mode}")
-            at_c = means(self._buckets, f"judged_at_c:{mode}")
+            observed = np.array([each.get(mode) for each in tracked], float)
             found = np.isfinite(observed + at_c)
             traces = []
             if found.any() and (learned := self._bands.get(mode)) and learned.expected_hz:
@@ -139,7 +139,8 @@ class HistoryCharts:
             "Frequencies against temperature",
             axis("Temperature (°C)"),
             *panels,
-            caption="The band is that of the latest baseline." if self._bands else "",
+            caption="Each point is one window."
+            + " The band is the latest one." * bool(self._bands),
             panel_px=_mode_px(modes),
         )
 
@@ -147,7 +148,9 @@ class HistoryCharts:
         found = [
             (middle_s, hz)
             for middle_s, bucket in zip(self._middles_s, self._buckets, strict=True)
-            for hz in bucket.untracked_hz
+            if bucket.sample
+            for track, hz in bucket.sample.modes
+            if track is None
         ]
         if found:
             times_s, frequencies_hz = zip(*found, strict=True)

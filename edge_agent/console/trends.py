@@ -1,8 +1,10 @@
 """Summaries merged into buckets of time, so that a year takes no more room than a day."""
 
-import math
+import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +12,16 @@ from edge_agent.pipeline.messages import Summary
 from edge_agent.signals import Floats
 
 MAX_SERIES = 500
-MAX_UNTRACKED = 12
+MAX_MODES = 30
 GAP_S = 2.0
 """A shorter time between two summaries is the clock's jitter."""
+_PLOTTED = ("temperature", "rms:", "probabilities:", "frequency_hz:mode", "expected_hz:mode")
+# To 1, 2, 10 and 30 minutes, and 1, 3, 6, 12 and 24 hours. Other widths beat with the day's cycle.
+_WIDENINGS = (60, 2, 5, 3, 2, 3)
+
+
+def mode_name(track: int | None, untracked: int = 0) -> str:
+    return f"untracked {untracked}" if track is None else f"mode {track + 1}"
 
 
 def readings(summary: Summary) -> dict[str, float]:
@@ -24,11 +33,22 @@ def readings(summary: Summary) -> dict[str, float]:
     untracked = 0
     for mode in summary.modes:
         untracked += mode.track is None
-        name = f"untracked {untracked}" if mode.track is None else f"mode {mode.track + 1}"
+        name = mode_name(mode.track, untracked)
         found[f"frequency_hz:{name}"] = mode.frequency_hz
         found[f"expected_hz:{name}"] = mode.expected_hz
         found[f"damping_ratio:{name}"] = mode.damping_ratio
     return {key: value for key, value in found.items() if value is not None and abs(value) < 1e30}
+
+
+class Sample(NamedTuple):
+    """One modal window, as it was measured."""
+
+    alarmed: bool
+    lot: int
+    """Drawn from its time, so that the same window is kept whatever the order of arrival."""
+    temperature_c: float | None
+    modes: list[tuple[int | None, float]]
+    """Track and frequency."""
 
 
 @dataclass(slots=True)
@@ -41,33 +61,28 @@ class Bucket:
     """The data that it holds, by the bridge's condition."""
     sums: dict[str, list[float]]
     """Count and sum of each reading."""
-    untracked_hz: list[float] = field(default_factory=list)
-    """One window's modes that match no baseline. A mean would mix different modes."""
+    sample: Sample | None = None
+    """A mean would mix untracked modes, and would leave the band where frost bends it."""
 
     @classmethod
     def of(cls, summary: Summary) -> "Bucket":
         end_s = summary.time.timestamp()
-        sums = {
-            key: [1, value]
+        plotted = (
+            (key, [1, value])
             for key, value in readings(summary).items()
-            if key.startswith(_PLOTTED) and ":untracked " not in key
-        }
-        for mode in summary.modes:
-            # A mode is not found in every window, so each has its own mean temperature.
-            if mode.track is not None and "temperature_c" in sums:
-                sums[f"judged_at_c:mode {mode.track + 1}"] = sums["temperature_c"].copy()
-        untracked = [mode.frequency_hz for mode in summary.modes if mode.track is None]
-        return cls(
-            end_s - summary.duration_s,
-            end_s,
-            {summary.condition: summary.duration_s},
-            dict(list(sums.items())[:MAX_SERIES]),
-            [hz for hz in untracked[:MAX_UNTRACKED] if math.isfinite(hz)],
+            if key.startswith(_PLOTTED)
         )
+        sample = None
+        if modes := [(mode.track, mode.frequency_hz) for mode in summary.modes[:MAX_MODES]]:
+            lot = zlib.crc32(str(end_s).encode())
+            sample = Sample(summary.condition == "damaged", lot, summary.temperature_c, modes)
+        seconds: dict[str, float] = {summary.condition: summary.duration_s}
+        sums = dict(islice(plotted, MAX_SERIES))
+        return cls(end_s - summary.duration_s, end_s, seconds, sums, sample)
 
     def absorb(self, other: "Bucket") -> None:
-        if other.untracked_hz and (other.end_s > self.end_s or not self.untracked_hz):
-            self.untracked_hz = other.untracked_hz
+        if other.sample and (self.sample is None or other.sample[:2] > self.sample[:2]):
+            self.sample = other.sample
         self.start_s, self.end_s = min(self.start_s, other.start_s), max(self.end_s, other.end_s)
         for condition, seconds in other.seconds.items():
             self.seconds[condition] = self.seconds.get(condition, 0) + seconds
@@ -82,15 +97,13 @@ class Bucket:
         return int((self.start_s + self.end_s) / 2 // width_s)
 
 
-_PLOTTED = ("temperature", "rms:", "probabilities:", "frequency_hz:", "expected_hz:")
-
-
 class Trend:
     """At most ``limit`` buckets, which grow wider as data is added, in any order."""
 
     def __init__(self, buckets: Iterable[Bucket] = (), limit: int = 1000) -> None:
         self._limit = limit
         self._width_s = 1.0
+        self._widenings = iter(_WIDENINGS)
         self._slots: dict[int, Bucket] = {}
         for bucket in buckets:
             self.add(bucket)
@@ -99,10 +112,11 @@ class Trend:
         """Takes the bucket over: it may be changed."""
         self._put(bucket.slot(self._width_s), bucket)
         while len(self._slots) > self._limit:
-            self._width_s *= 2
+            factor = next(self._widenings, 2)
+            self._width_s *= factor
             narrow, self._slots = self._slots, {}
             for slot, each in narrow.items():
-                self._put(slot // 2, each)
+                self._put(slot // factor, each)
 
     def _put(self, slot: int, bucket: Bucket) -> None:
         if (held := self._slots.setdefault(slot, bucket)) is not bucket:

@@ -29,7 +29,8 @@ from edge_agent.errors import UserError
 from edge_agent.pipeline.messages import Alarm, Waveform
 
 _KEPT_WAVEFORMS = 8
-_POINTS = 1200
+_POINTS = 725
+"""A day in steps of two minutes, or a year in days: about one point to a pixel."""
 
 
 class _Order(BaseModel):

@@ -92,6 +92,7 @@ function watch() {
 
 async function followPage() {
   for (;;) {
+    await pause(POLL_MS);
     const asked = clocks();
     try {
       const html = await fetchChanged(page, 2 * LOST_AFTER_MS);
@@ -107,7 +108,6 @@ async function followPage() {
     } catch {
       showLost();
     }
-    await pause(POLL_MS);
   }
 }
 
