@@ -8,7 +8,8 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import minimize_scalar
 
 from edge_agent.features.spectra import Segments
-from edge_agent.inference.gate import Gate, PowerSpectra, peaks_of, shape_of, temperature_terms
+from edge_agent.inference.description import Thresholds
+from edge_agent.inference.gate import COLD_C, Gate, PowerSpectra, peaks_of, shape_of
 from edge_agent.inference.model import soften
 from edge_agent.signals import Floats, Samples
 from edge_convert.dataset import Indices
@@ -17,6 +18,8 @@ from edge_convert.recipes.contract import Job
 _MOST_WINDOWS = 6000
 _BANDS = 24
 _PEAKS = 8
+_LEAST_SCATTER = 0.0015
+"""A peak that never moved in training may still move so much without it being news."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,15 @@ class _Spectra:
     def __getitem__(self, which: Indices) -> "_Spectra":
         return _Spectra(*(values[which] for values in vars(self).values()))
 
+    def typical(self, label: int) -> "_Spectra":
+        """One label's windows, without the cold ones where that leaves enough."""
+        own = self.labels == label
+        mild = own & (self.temperatures_c >= COLD_C).all(axis=1)
+        chosen = mild if mild.sum() > 0.4 * own.sum() else own
+        return self[np.flatnonzero(chosen if chosen.any() else ~chosen)]
 
-def fit_gate(indices: Indices, job: Job) -> tuple[Segments, Gate, dict[str, float]]:
+
+def fit_gate(indices: Indices, job: Job) -> tuple[Segments, Gate, Thresholds]:
     """The gate's spectra, its parameters and its thresholds."""
     dataset = job.dataset
     segments = job.survey.segments(dataset.spec.sample_rate_hz, dataset.spec.n_samples)
@@ -40,7 +50,7 @@ def fit_gate(indices: Indices, job: Job) -> tuple[Segments, Gate, dict[str, floa
     spectra = _Spectra(power, levels, dataset.temperatures_c[indices], dataset.labels[indices])
     hz = segments.frequencies_hz(dataset.spec.sample_rate_hz)
     count = len(dataset.label_names)
-    bands = np.stack([_peak_bands(power[spectra.labels == label], hz) for label in range(count)])
+    bands = np.stack([_peak_bands(spectra.typical(label).power, hz) for label in range(count)])
 
     folds = job.split(indices, 8)
     distances = []
@@ -54,15 +64,19 @@ def fit_gate(indices: Indices, job: Job) -> tuple[Segments, Gate, dict[str, floa
             )
         ]
     gate = _fit(spectra, hz, bands)
-    shapes, peaks = np.transpose(distances)
+    shapes, contrasts, peaks = np.transpose(distances)
     level = (levels / gate.level).mean(axis=1)
-    thresholds = {
-        "max_shape_distance": 1.3 * np.quantile(shapes, 0.995),
-        "max_peak_distance": 1.1 * np.quantile(peaks, 0.99) + 1e-6,
-        "min_level": 0.5 * np.quantile(level, 0.005),
-        "strong_level": np.quantile(level, 0.1),
-    }
-    return segments, gate, {name: float(value) for name, value in thresholds.items()}
+    limits = (
+        1.5 * np.quantile(shapes, 0.995),
+        max(1 - 0.8 * (1 - np.quantile(contrasts, 0.995)), 0.5),
+        1.3 * np.quantile(peaks, 0.99) + 1e-6,
+    )
+    thresholds = Thresholds(
+        min_level=0.5 * np.quantile(level, 0.005),
+        strong_level=np.quantile(level, 0.1),
+        max_distances=limits,
+    )
+    return segments, gate, thresholds
 
 
 def _peak_bands(power: Samples, hz: Floats) -> Samples:
@@ -78,7 +92,7 @@ def _peak_bands(power: Samples, hz: Floats) -> Samples:
     return bands
 
 
-def _whitening(residuals: Floats, floor: float) -> Floats:
+def _whitening(residuals: Floats, floor: Floats | float) -> Floats:
     """Scales residuals so that their squared length averages 1."""
     count, size = residuals.shape
     covariance = residuals.T @ residuals / count
@@ -89,34 +103,52 @@ def _whitening(residuals: Floats, floor: float) -> Floats:
     return whitening
 
 
+def _contrast(total: Samples) -> Floats:
+    logs = np.log(total).mean(axis=0, dtype=float)
+    peaks = logs - gaussian_filter1d(logs, len(logs) / 25)
+    # With no mean and no slope in it, the colour of the excitation scores nothing.
+    weights: Floats = signal.detrend(peaks)
+    return weights / (weights @ logs + 1e-9)
+
+
+def _fit_peaks(spectra: _Spectra, bands: Samples, first_bin: float) -> tuple[Floats, Floats]:
+    """One label's ``peak_mean`` and ``peak_whitening``."""
+    peaks = peaks_of(spectra.power.sum(axis=1), bands)
+    terms = np.hstack([spectra.temperatures_c, np.ones((len(peaks), 1))])
+    # The ridge keeps a thermometer that hardly varied from getting a wild slope.
+    ridge = np.diag([0.5 * len(peaks)] * (terms.shape[1] - 1) + [0.0])
+    mean = np.linalg.solve(terms.T @ terms + ridge, terms.T @ peaks)
+    whitening = np.zeros((_PEAKS, _PEAKS))
+    if (found := (bands != 1).any(axis=0)).any():
+        floors = _LEAST_SCATTER * (peaks.mean(axis=0) + first_bin)
+        residuals = peaks - terms @ mean
+        whitening[np.ix_(found, found)] = _whitening(residuals[:, found], floors[found])
+    return mean, whitening
+
+
 def _fit(spectra: _Spectra, hz: Floats, peak_bands: Samples) -> Gate:
     edges_hz = np.geomspace(hz[0], hz[-1], _BANDS, endpoint=False)
     starts = np.unique(np.searchsorted(hz, edges_hz) // 2 * 2)
-    shapes = shape_of(spectra.power, starts)
-    terms = temperature_terms(spectra.temperatures_c)
-    means, slopes, whitenings = [], [], []
+    first_bin = hz[0] / (hz[1] - hz[0])
+    offsets, by_label = [], []
     for label, bands in enumerate(peak_bands):
-        own = spectra.labels == label
-        own = own if own.any() else ~own
-        means.append(shapes[own].mean(axis=0))
-        peaks = peaks_of(spectra.power[own], bands)
-        # The ridge keeps a thermometer that hardly varied from getting a wild slope.
-        ridge = np.diag([0.0] + [0.25 * own.sum()] * (terms.shape[1] - 1))
-        slopes.append(np.linalg.solve(terms[own].T @ terms[own] + ridge, terms[own].T @ peaks))
-        found = (bands != 1).any(axis=0)
-        whitenings.append(np.zeros((_PEAKS, _PEAKS)))
-        if found.any():
-            residuals = (peaks - terms[own] @ slopes[-1])[:, found]
-            whitenings[-1][np.ix_(found, found)] = _whitening(residuals, 0.01)
-    offsets = shapes - np.array(means)[spectra.labels]
+        own = spectra.typical(label)
+        shapes = shape_of(own.power, starts)
+        offsets.append(shapes - shapes.mean(axis=0))
+        contrast = _contrast(own.power.sum(axis=1))
+        by_label.append((shapes.mean(axis=0), contrast, *_fit_peaks(own, bands, first_bin)))
+    means, contrasts, peak_means, peak_whitenings = map(np.array, zip(*by_label, strict=True))
+    by_channel = np.concatenate(offsets).swapaxes(0, 1)
     return Gate(
-        np.median(spectra.levels, axis=0),
-        starts,
-        np.array(means),
-        np.array([_whitening(each, 0.1) for each in offsets.swapaxes(0, 1)], np.float32),
-        peak_bands,
-        np.array(slopes),
-        np.array(whitenings),
+        level=np.median(spectra.levels, axis=0),
+        band_starts=starts,
+        shape_mean=means,
+        shape_whitening=np.array([_whitening(each, 0.1) for each in by_channel], np.float32),
+        contrast=contrasts.astype(np.float32),
+        peak_bands=peak_bands,
+        peak_mean=peak_means,
+        peak_whitening=peak_whitenings,
+        first_bin=np.array(first_bin),
     )
 
 

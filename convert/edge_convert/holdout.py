@@ -93,8 +93,9 @@ def check_int8_loss(outcomes: Outcomes) -> list[str]:
     fact = (
         f"int8 scores {int8_right.mean():.1%} where the float model scores {float_right.mean():.1%}"
     )
-    # A sign test at 5 %: among 20 windows, one that flips is already five points.
-    if net > 1.645 * math.sqrt(np.count_nonzero(float_right != int8_right)):
+    # Close calls flip either way, and among 20 windows one flip is five points: a sign test.
+    chance = 1.645 * math.sqrt(np.count_nonzero(float_right != int8_right))
+    if net > MAX_INT8_LOSS * len(int8_right) + chance:
         raise UserError(
             f"{fact}, a loss of more than one point, so no bundle was written; standardise the "
             "model's inputs, train for longer or use another recipe"

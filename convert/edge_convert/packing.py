@@ -16,7 +16,6 @@ from edge_agent.inference.description import (
     Origin,
     Sensor,
     Thermometer,
-    Thresholds,
 )
 from edge_agent.inference.litert import LiteRunner
 from edge_agent.inference.model import Model, Quantiser, probe_features
@@ -69,7 +68,7 @@ def pack(
         healthy_label=healthy_label,
         network=network,
         gate=segments,
-        thresholds=Thresholds(**limits),
+        thresholds=limits,
         origin=origin,
     )
     scaling = fitted.scaling
@@ -92,7 +91,7 @@ def pack(
     if probabilities is None:
         verdicts = [raw.assess(dataset.window(index)) for index in fitted.held_out]
         probabilities = tabulate(verdicts, len(labels))[1]
-    thresholds = Thresholds(**limits, **calibrate(probabilities, dataset.labels[fitted.held_out]))
+    thresholds = limits.model_copy(update=calibrate(probabilities, dataset.labels[fitted.held_out]))
     channels = description.channels
     if not fitted.features.per_sensor:
         essential = _essential(raw, dataset, indices, dataset.label_names.index(healthy_label))

@@ -12,6 +12,7 @@ from edge_agent.features.contract import Extractor, Features
 from edge_agent.signals import Floats, Samples
 
 MAX_FFT = 1 << 22
+MAX_BINS = 2048
 _TINY = np.float32(1e-30)
 
 
@@ -28,6 +29,15 @@ def bins_within(band_hz: tuple[float, float], sample_rate_hz: float, n_fft: int)
     step_hz = sample_rate_hz / n_fft
     last = min(math.floor(band_hz[1] / step_hz + 1e-6), n_fft // 2)
     return slice(math.ceil(band_hz[0] / step_hz - 1e-6), last + 1)
+
+
+def smoothing(bins: int, width: float) -> Samples:
+    """A Gaussian mean along the last axis, as a matrix to multiply by."""
+    if bins > MAX_BINS:
+        raise ValueError(f"a spectrum has {bins} bins, and the most is {MAX_BINS}")
+    distance = np.subtract.outer(np.arange(bins), np.arange(bins)) / width
+    weights = np.exp(-0.5 * distance**2) * (np.abs(distance) < 4)
+    return np.asarray(weights / weights.sum(axis=0), np.float32)
 
 
 class TimeFeatures(Features):

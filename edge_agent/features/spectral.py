@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from edge_agent.features.contract import Extractor, Features
-from edge_agent.features.spectra import Segments, z_score
+from edge_agent.features.spectra import Segments, smoothing, z_score
 from edge_agent.settings.base import Section
 from edge_agent.signals import Samples
 
 Spectra = NDArray[np.complex64]
 
-MAX_BINS = 2048
 _TINY = np.float32(1e-12)
 _LEVELLING_BINS = (3.0, 3.6, 7.0)
 
@@ -46,15 +45,6 @@ class SpectralFeatures(Features):
         return lambda samples: np.concatenate(list(analysis.parts(samples).values()))[None]
 
 
-def _smoothing(bins: int, width: float) -> Samples:
-    """A Gaussian mean along the last axis, as a matrix to multiply by."""
-    if bins > MAX_BINS:
-        raise ValueError(f"a spectrum has {bins} bins, and the most is {MAX_BINS}")
-    distance = np.subtract.outer(np.arange(bins), np.arange(bins)) / width
-    weights = np.exp(-0.5 * distance**2) * (np.abs(distance) < 4)
-    return np.asarray(weights / weights.sum(axis=0), np.float32)
-
-
 def _pairs(channels: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Every pair; among many channels, only those that are listed near each other."""
     first, second = np.triu_indices(channels, 1)
@@ -73,10 +63,10 @@ class Analysis:
             bins * each.n_fft / each.segment
             for bins, each in zip(_LEVELLING_BINS, scales, strict=True)
         ]
-        self._smooth = list(map(_smoothing, map(len, grids_hz), widths))
+        self._smooth = list(map(smoothing, map(len, grids_hz), widths))
         self._frame = None if scales[0].taper == "decay" else max(scales[0].segment // 5, 4)
 
-        local = _smoothing(len(grids_hz[0]), widths[0] * 2 / 3)
+        local = smoothing(len(grids_hz[0]), widths[0] * 2 / 3)
         bins = np.arange(len(local), dtype=np.float32)
         step = max(round(widths[0] * 2 / 3), 1)
         self._local = local[:, ::step]

@@ -66,8 +66,8 @@ class Thresholds(Section):
     """Vibration, as a share of the usual, below which there is too little to judge."""
     strong_level: float = 0.0
     """From this share on, vibration that fits no known state is evidence of an anomaly."""
-    max_shape_distance: Positive = 1e30
-    max_peak_distance: Positive = 1e30
+    max_distances: tuple[Positive, Positive, Positive]
+    """From the training data, in the spectra's shape, their contrast and their peaks."""
     temperature_margin_c: float = 2.0
 
 
@@ -101,7 +101,7 @@ class Description(Section):
     network: Network
     gate: Segments
     """The spectra that are compared with the training data, whatever the network's features."""
-    thresholds: Thresholds = Field(default_factory=Thresholds)
+    thresholds: Thresholds
     origin: Origin
     evaluation: dict[str, Any] = Field(default_factory=dict)
     checksums: dict[str, str] = Field(default_factory=dict)

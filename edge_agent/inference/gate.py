@@ -1,8 +1,8 @@
 """Measures how far a window lies from the training data of one label.
 
-A network is confident on anything, so this looks at the spectra instead, in two ways. Their
-coarse shape tells another structure, noise or a tone. The positions of their peaks tell a state
-that was never trained on, which may differ from a known one by a few bins only.
+A network is confident on anything, so this looks at the spectra instead. Their coarse shape, and
+whether the usual peaks stand out at all, tell another structure, noise or a tone. Where exactly
+the peaks are tells a state that was never trained on, which may differ by a few bins only.
 """
 
 from collections.abc import Mapping
@@ -12,40 +12,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_agent.features.spectra import Segments, z_score
+from edge_agent.features.spectra import Segments, smoothing, z_score
 from edge_agent.signals import Floats, Mask, Samples, WindowSpec
 
-
-def temperature_terms(temperatures_c: Floats) -> Floats:
-    """(..., 1 + 2 thermometers): what modes are linear in. Frost stiffens a deck."""
-    one = np.ones((*temperatures_c.shape[:-1], 1))
-    return np.concatenate([one, temperatures_c, np.minimum(temperatures_c, 0.0)], axis=-1)
+COLD_C = 3.0
+"""Below this a deck may be frozen inside, by an amount that no thermometer on it tells."""
+_STIFFENINGS = np.linspace(0, 0.12, 41)
+_TINY = np.float32(1e-12)
 
 
 class PowerSpectra:
-    """Each channel's averaged power spectrum at unit variance, and its level."""
+    """Each channel's averaged power spectrum at unit variance, and its standard deviation."""
 
     def __init__(self, segments: Segments, spec: WindowSpec) -> None:
         self._transform = segments.extractor(spec.sample_rate_hz, spec.n_samples)
+        self._smooth = None
+        if segments.taper == "hann" and segments.segment < spec.n_samples:
+            bins = len(segments.frequencies_hz(spec.sample_rate_hz))
+            self._smooth = smoothing(bins, 10 * segments.n_fft / segments.segment)
 
     def __call__(self, samples: Samples) -> tuple[Samples, Samples]:
         scored, level = z_score(samples)
-        power = np.square(np.abs(self._transform(scored)))
-        return power.sum(axis=-2), level
+        power: Samples = np.square(np.abs(self._transform(scored)))
+        if self._smooth is not None:
+            # Otherwise the heaviest lorry's own spectrum would pull the peaks aside.
+            power /= power.mean(axis=0) @ self._smooth + _TINY
+        return power.sum(axis=1) + _TINY, level
 
 
 def shape_of(power: Samples, band_starts: NDArray[np.intp]) -> Samples:
     """Log power (..., channels, bands), whatever the gain."""
-    logs: Samples = np.log(np.add.reduceat(power, band_starts, axis=-1) + np.float32(1e-12))
+    logs: Samples = np.log(np.add.reduceat(power, band_starts, axis=-1))
     logs -= logs.sum(axis=-1, keepdims=True) / np.float32(len(band_starts))
     return logs
 
 
-def peaks_of(power: Samples, peak_bands: Samples) -> Samples:
-    """The centre (..., peaks), in bins, of the power of all channels within each peak's band."""
-    weights = np.square(power.sum(axis=-2), dtype=np.float64) + 1e-30
-    moments = weights * np.arange(power.shape[-1])
-    centres: Samples = (moments @ peak_bands) / (weights @ peak_bands)
+def peaks_of(total: Samples, peak_bands: Samples) -> Floats:
+    """The centre (..., peaks), in bins, of the power (..., bins) within each peak's band."""
+    weights = np.square(total, dtype=np.float64)
+    centres: Floats = (weights * np.arange(total.shape[-1])) @ peak_bands / (weights @ peak_bands)
     return centres
 
 
@@ -60,12 +65,16 @@ class Gate:
     """(labels, channels, bands)"""
     shape_whitening: Samples
     """(channels, bands, bands)"""
+    contrast: Samples
+    """(labels, bins): times a log-spectrum, 1 with the usual peaks and 0 without."""
     peak_bands: Samples
     """(labels, bins, peaks) weights."""
     peak_mean: Floats
-    """(labels, temperature terms, peaks)"""
+    """(labels, thermometers + 1, peaks): the change for each degree, then the place at 0 °C."""
     peak_whitening: Floats
     """(labels, peaks, peaks)"""
+    first_bin: Floats
+    """() the spectra's lowest frequency, in bins."""
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Gate":
@@ -76,10 +85,30 @@ class Gate:
 
     def distances(
         self, power: Samples, usable: Mask | slice, temperatures_c: Floats, label: int
-    ) -> tuple[float, float]:
-        """Shape and peak distances, about 1 for training data. ``power`` has the usable rows."""
+    ) -> tuple[float, float, float]:
+        """In shape, contrast and peaks. ``power`` holds the usable channels only."""
+        stiffening = 0.0
+        if min(temperatures_c.tolist(), default=COLD_C) < COLD_C:
+            power, stiffening = self._thawed(power, label)
         offset = shape_of(power, self.band_starts) - self.shape_mean[label, usable]
         shape = (offset[:, None] @ self.shape_whitening[usable]).ravel()
-        expected = temperature_terms(temperatures_c) @ self.peak_mean[label]
-        peaks = (peaks_of(power, self.peak_bands[label]) - expected) @ self.peak_whitening[label]
-        return float(shape @ shape) / len(power), float(peaks @ peaks)
+        total = power.sum(axis=0)
+        mean = self.peak_mean[label]
+        moved = peaks_of(total, self.peak_bands[label]) - temperatures_c @ mean[:-1] - mean[-1]
+        peaks = moved @ self.peak_whitening[label]
+        # Frost does not raise all modes alike, so the more of it, the less can be told.
+        slack = 1 + (stiffening / 0.012) ** 2
+        return (
+            float(shape @ shape) / len(power),
+            1 - float(np.log(total) @ self.contrast[label]),
+            float(peaks @ peaks) / slack,
+        )
+
+    def _thawed(self, power: Samples, label: int) -> tuple[Samples, float]:
+        """The spectra with the rise in frequency undone that fits best. Damage is never a rise."""
+        bins = np.arange(power.shape[1])
+        places = bins + np.outer(_STIFFENINGS, bins + self.first_bin)
+        logs = np.interp(places, bins, np.log(power.sum(axis=0)))
+        best = (logs @ self.contrast[label]).argmax()
+        thawed = np.array([np.interp(places[best], bins, row) for row in power], np.float32)
+        return thawed, float(_STIFFENINGS[best])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from operator import truediv
 from typing import Any, Literal
 
 import numpy as np
@@ -147,8 +148,8 @@ class Model:
         limits = self._description.thresholds
 
         def novelty_of(label: int) -> float:
-            shape, peaks = self._gate.distances(power, usable, temperatures_c, label)
-            return max(shape / limits.max_shape_distance, peaks / limits.max_peak_distance)
+            distances = self._gate.distances(power, usable, temperatures_c, label)
+            return max(map(truediv, distances, limits.max_distances))
 
         novelty = novelty_of(best)
         cause: Cause | None = None
