@@ -33,9 +33,8 @@ class EdgeTpuProcess:
         self._socket, theirs = socket.socketpair()
         with theirs:
             # Its own session keeps Ctrl-C from looking like a crash.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__], stdin=theirs, start_new_session=True
-            )
+            command = [sys.executable, "-P", "-m", __name__]
+            self._process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
 
     def load(self, model: bytes, runtime: Runtime, library: str, device: str | None) -> None:
         if refusal := self._ask(json.dumps([runtime, library, device]).encode(), model):

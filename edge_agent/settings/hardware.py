@@ -1,6 +1,6 @@
 """Settings of the live sources."""
 
-import ipaddress
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from edge_agent.settings.base import Section, SettingsPath
+from edge_agent.settings.mqtt import is_loopback
 
 MAX_SENSORS = 1024
 PRESETS = {"pcb-393b12": (10_000.0, 0.5)}
@@ -111,7 +112,7 @@ class GrpcSettings(Section):
     port: int = Field(default=31763, ge=1, le=65535)
     """The server's port."""
     tls: bool | None = None
-    """On unless the host is loopback."""
+    """On unless the host is loopback and no certificate is named."""
     ca_file: SettingsPath | None = None
     """The certificate of the authority that signed the server's."""
     cert_file: SettingsPath | None = None
@@ -121,24 +122,25 @@ class GrpcSettings(Section):
 
     @property
     def uses_tls(self) -> bool:
-        if self.tls is not None:
-            return self.tls
-        try:
-            return not ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host != "localhost"
+        if self.tls is None:
+            return not is_loopback(self.host) or bool(self.ca_file or self.cert_file)
+        return self.tls
 
     @model_validator(mode="after")
-    def _has_both_halves(self) -> Self:
+    def _is_consistent(self) -> Self:
+        if self.host.count(":") == 1 or "/" in self.host:
+            raise ValueError("give the host's name or address alone, and the port under port")
         if (self.cert_file is None) != (self.key_file is None):
             raise ValueError("give both cert_file and key_file, or neither")
+        if self.tls is False and (self.ca_file or self.cert_file):
+            raise ValueError("certificates need TLS; remove them, or remove tls: false")
         return self
 
 
 class LiveSettings(Section):
     sample_rate_hz: float = Field(ge=1, le=102_400)
     """The least rate wanted. The device may sample faster; its true rate is read back."""
-    warm_up_s: float = Field(default=60, ge=0, le=3600)
+    warm_up_s: float = Field(default=60, ge=0, le=240)
     """Samples are discarded for this long after each start, while the sensors settle."""
     timeout_s: float = Field(default=10, ge=0.5, le=120)
     """How long the device may stay silent before acquisition is rebuilt."""
@@ -181,7 +183,7 @@ class MccSettings(LiveSettings):
     """One entry for each accelerometer."""
     thermocouples: list[MccThermocouple] = Field(default_factory=list, max_length=28)
     """One entry for each thermocouple."""
-    trigger: Annotated[str | None, _upper] = Field(default=None, pattern=r"^(GPIO\d+|EXTERNAL)$")
+    trigger: Annotated[str | None, _upper] = None
     """Starts several MCC 172s in step: the pin wired to TRIG, such as GPIO23, or external."""
 
     @property
@@ -211,7 +213,9 @@ class MccSettings(LiveSettings):
                 f"{count} channels at {self.sample_rate_hz:g} Hz are more than the HATs carry "
                 f"safely; set sample_rate_hz to {int(fastest_hz)} or less"
             )
-        if len(self.boards) > 1 and self.trigger is None:
+        if not re.fullmatch(r"(GPIO\d+|EXTERNAL)?", self.trigger or ""):
+            raise ValueError("trigger should be a pin's name, such as GPIO23, or external")
+        if len(self.boards) > 1 and not self.trigger:
             raise ValueError(
                 f"several MCC 172s start in step only on a trigger; wire a free pin to TRIG on "
                 f"board {self.boards[0]} and name it, as in 'trigger: GPIO23'"
