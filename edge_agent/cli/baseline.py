@@ -36,9 +36,7 @@ def learn(
     temperatures: options.Temperatures = None,
 ) -> None:
     """Learn a baseline from a healthy structure's data."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    from edge_agent.cli.progress import progress_bar
     from edge_agent.detectors.baseline import save_baseline
     from edge_agent.errors import UserError
     from edge_agent.service.baseline_learning import describe, learn_from_files
@@ -46,16 +44,11 @@ def learn(
     if output.exists() and any(path.exists() and output.samefile(path) for path in files):
         raise UserError(f"{output} is one of the files to learn from; give -o another name")
     selection = options.selection(sample_rate, channels, temperatures)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Learning", total=1)
-        learned, notes = learn_from_files(
-            files, selection, window, max_frequency, lambda done: bar.update(task, completed=done)
-        )
+    with progress_bar("Learning") as advance:
+        learned, notes = learn_from_files(files, selection, window, max_frequency, advance)
     save_baseline(learned, output)
-    for note in notes:
-        typer.echo(f"note: {note}", err=True)
     typer.echo(f"{describe(learned)}\nWrote {output}")
+    options.finish(notes)
 
 
 @app.command()

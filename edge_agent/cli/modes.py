@@ -34,9 +34,8 @@ def modes(
         raise UserError(f"the plot is a web page; name it {plot.stem or 'modes'}.html")
     result = survey(file, options.selection(sample_rate, channels, temperatures), start)
     typer.echo(json.dumps(result.as_json(), allow_nan=False) if as_json else result.text())
-    for note in result.notes:
-        typer.echo(f"note: {note}", err=True)
     if plot:
         from edge_agent.console.modal_plot import write_modal_plot
 
         write_modal_plot(plot, result.name, result.samples, result.as_json())
+    options.finish(result.notes)

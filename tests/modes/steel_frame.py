@@ -12,7 +12,7 @@ def load(data):
 
 
 def score(found_hz):
-    """How many published frequencies were found within 0.5 %, and how many others in their range."""
+    """How many published frequencies were found within 0.5 %, and how many others among them."""
     in_range = [hz for hz in found_hz if 0.995 * PUBLISHED_HZ[0] < hz < 1.005 * PUBLISHED_HZ[-1]]
     # The published ones are over 1 % apart, so none of those found can count twice.
     matched = sum(any(abs(hz / each - 1) <= 0.005 for hz in in_range) for each in PUBLISHED_HZ)

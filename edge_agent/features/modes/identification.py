@@ -17,9 +17,23 @@ USABLE_BAND = 0.45
 """Of the sample rate; anti-alias filters take the rest."""
 _BAND_RATIO = 4
 _FEWEST_CYCLES = 12
+_QUIETEST = 1e-14
+"""Of a channel's swing; the squares of less, or of more than its inverse, do not fit float32."""
 _MOST_COMPONENTS = 8
 _MOST_DAMPING = 0.1
 _ORDERS = 6
+_FAST_LENGTHS = np.unique(
+    [
+        0,
+        *(
+            odd << a
+            for odd in (3**b * 5**c * 7**d for b, c, d in np.ndindex(6, 6, 3))
+            for a in range(32)
+        ),
+    ]
+)
+
+Spectrum = NDArray[np.complex64]
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,10 @@ class Band:
     samples: Samples
     basis: Floats
     """(channels, components)"""
+    mixing: Floats
+    """(components, channels)"""
+    spectrum: Spectrum
+    """(channels, bins)"""
     offset_hz: float
     sample_rate_hz: float
     core_hz: tuple[float, float]
@@ -97,43 +115,48 @@ def bands(samples: Samples, sample_rate_hz: float) -> Iterator[Band]:
         return
     spectrum = np.zeros((len(samples), n // 2 + 1), np.complex64)
     for row, channel in zip(spectrum, samples[:, :n], strict=True):
-        if np.isfinite(channel).all() and channel.min() < channel.max():
+        if _QUIETEST < float(channel.max()) - float(channel.min()) < 1 / _QUIETEST:
             # A drift would be a step where the transform joins the end to the start.
-            ends = channel[: n // 32].mean(), channel[-(n // 32) :].mean()
-            row[:] = np.fft.rfft(channel - np.linspace(*ends, n, dtype=np.float32))
+            start, end = channel[: n // 32].mean(), channel[-(n // 32) :].mean()
+            level = channel - start
+            level -= np.arange(n, dtype=np.float32) * ((end - start) / n)
+            row[:] = np.fft.rfft(level, norm="ortho")
     bin_hz = sample_rate_hz / n
     high = USABLE_BAND * n
     while high >= 4 * _FEWEST_CYCLES:
         low = max(high / _BAND_RATIO, _FEWEST_CYCLES)
         first = int(0.6 * low)
         width = _fast_length(int(min(1.2 * high, 1.06 * USABLE_BAND * n)) - first)
-        reduced = _principal_components(spectrum[:, first : first + width + 1])
+        part = spectrum[:, first : first + width + 1]
+        reduced = _principal_components(part)
         if reduced is not None:
             core_hz = (0.97 * low * bin_hz, min(1.03 * high, USABLE_BAND * n) * bin_hz)
-            yield Band(*reduced, first * bin_hz, 2 * width * bin_hz, core_hz)
+            yield Band(*reduced, part, first * bin_hz, 2 * width * bin_hz, core_hz)
         high /= _BAND_RATIO
 
 
 def _fast_length(n: int) -> int:
     """The largest length up to ``n`` with no prime factor above 7."""
-    odd = (3**a * 5**b * 7**c for a in range(6) for b in range(6) for c in range(3))
-    return max((each << ((n // each).bit_length() - 1) for each in odd if each <= n), default=0)
+    return int(_FAST_LENGTHS[np.searchsorted(_FAST_LENGTHS, n, "right") - 1])
 
 
-def _principal_components(spectrum: NDArray[np.complex64]) -> tuple[Samples, Floats] | None:
+def _principal_components(spectrum: Spectrum) -> tuple[Samples, Floats, Floats] | None:
+    """The signal in time, and the matrices from its components to the channels and back."""
     # Each channel counts by its noise floor, so neither its unit nor one strong peak matters.
-    magnitudes = np.abs(spectrum[:, :: 1 + spectrum.shape[1] // 1000]).astype(float)
+    magnitudes = np.abs(spectrum[:, :: 1 + spectrum.shape[1] // 500]).astype(float)
     floors = np.maximum(np.median(magnitudes, axis=1), 1e-4 * magnitudes.max(axis=1))
     if not floors.any():
         return None
-    scaled = (spectrum / np.where(floors > 0, floors, 1)[:, None]).astype(np.complex64)
-    signal = np.fft.irfft(scaled, norm="ortho").astype(np.float32, copy=False)
-    powers, basis = np.linalg.eigh((signal @ signal.T).astype(float))
-    most = min(_MOST_COMPONENTS, max(1, signal.shape[1] // 160))
-    kept = np.flatnonzero(powers > 1e-6 * powers[-1])[-most:]
-    scales = np.sqrt(powers[kept] / signal.shape[1])
-    components = (basis[:, kept] / scales).T.astype(np.float32) @ signal
-    return components, floors[:, None] * basis[:, kept] * scales
+    gains = np.divide(1, floors, out=np.zeros(len(floors)), where=floors > 0)
+    parts, n = spectrum.view(np.float32), 2 * (spectrum.shape[1] - 1)
+    powers, basis = np.linalg.eigh(gains[:, None] * (parts @ parts.T) * gains)
+    kept = np.flatnonzero(powers > 1e-6 * powers[-1])[-min(_MOST_COMPONENTS, max(1, n // 160)) :]
+    scales = np.sqrt(2 * powers[kept] / n)
+    mixing = (gains[:, None] * basis[:, kept] / scales).T
+    components = np.empty((len(kept), n), np.float32)
+    for row, weights in zip(components, mixing.astype(np.float32), strict=True):
+        row[:] = np.fft.irfft((weights @ parts).view(np.complex64), norm="ortho")
+    return components, floors[:, None] * basis[:, kept] * scales, mixing
 
 
 def model_orders(subspace: Subspace, band: Band) -> range:
@@ -194,15 +217,14 @@ def _is_tone(mode: Mode, band: Band) -> bool:
         return True
     if mode.damping_ratio > 0.01:
         return False
-    coordinate = np.linalg.pinv(band.basis) @ mode.shape
-    parts = np.stack([coordinate.real, -coordinate.imag]).astype(np.float32) @ band.samples
+    along = (band.mixing @ mode.shape).conj() @ band.mixing
     centre = round((mode.frequency_hz - band.offset_hz) * duration_s)
     reach = round(max(decays, 16, 0.005 * mode.frequency_hz * duration_s))
-    line = np.array([1, 1j]) @ np.fft.rfft(parts)[:, max(centre - reach, 0) : centre + reach]
+    line = along @ band.spectrum[:, max(centre - reach, 0) : centre + reach]
     power = np.abs(np.fft.ifft(line)) ** 2
     # A machine may run for only part of the window. For a mode that noise drives the ratio below
     # is 0.6, though less by chance if it rings so long that its amplitude seldom changes.
-    running = power[power > 0.25 * np.quantile(power, 0.9)]
+    running = power[power > 0.25 * np.sort(power)[len(power) * 9 // 10]]
     return bool(running.std() < min(0.33, 0.11 * decays**0.5) * running.mean())
 
 

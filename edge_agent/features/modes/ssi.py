@@ -14,6 +14,7 @@ from edge_agent.signals import Floats, Samples
 
 Complexes = NDArray[np.complex128]
 
+_ROWS_AT_ONCE = 512
 _RIDGE = 1e-5
 """Keeps a noiseless signal's covariance invertible; well above float32 rounding."""
 
@@ -31,22 +32,32 @@ class Poles:
     orders: NDArray[np.intp]
 
 
-def _correlations(later: Samples, earlier: Samples, lags: int) -> Floats:
-    """(lags, channels, channels): the mean of later[t + lag] earlier[t]'."""
-    channels, n = later.shape
+def _correlations(samples: Samples, later: Samples | None, earlier: Samples, lags: int) -> Floats:
+    """(lags, channels, channels): the mean of y[t + lag] y[t]', with a weight on either sample."""
+    channels, n = samples.shape
     # With `step` instants to a row, one matrix product gives `step` lags at once, many times
     # faster than a thin product for each lag.
     step = max(2, 48 // channels)
-    rows, reach = -(-n // step), -(-(lags - 1) // step) + 1
-    padded = np.zeros((2, (rows + reach) * step, channels), np.float32)
-    padded[0, :n], padded[1, :n] = later.T, earlier.T
-    left, right = padded.reshape(2, -1, step * channels)
-    products = np.concatenate([left[k : k + rows].T @ right[:rows] for k in range(reach)])
-    blocks = products.reshape(-1, channels, step, channels)
+    reach, width = -(-(lags - 1) // step) + 1, step * channels
+
+    def folded(start: int, rows: int, weights: Samples | None) -> Samples:
+        part = slice(start, start + rows * step)
+        weighted = samples[:, part] if weights is None else samples[:, part] * weights[part]
+        padded = np.zeros((rows * step, channels), np.float32)
+        padded[: weighted.shape[1]] = weighted.T
+        return padded.reshape(rows, width)
+
+    products = np.zeros((reach, width, width))
+    for start in range(0, n, _ROWS_AT_ONCE * step):
+        rows = min(_ROWS_AT_ONCE, -(-(n - start) // step))
+        left = folded(start, rows + reach, later)
+        right = left[:rows] if later is earlier else folded(start, rows, earlier)
+        for k in range(reach):
+            products[k] += left[k : k + rows].T @ right
+    blocks = products.reshape(-1, channels, step, channels) / n
     result: Floats = np.zeros((lags, channels, channels))
     for k in range(step):
         result += blocks[k : k + lags, :, k]
-    result /= n
     return result
 
 
@@ -60,8 +71,9 @@ def _quietness(samples: Samples, reach: int) -> tuple[Samples, float]:
     # Levelled fully, a hammer blow would count no more than the silence after it.
     weights = 1 / (smooth + 0.1 * smooth.mean())
     levels = smooth * weights
-    each = np.interp(np.arange(len(power)), starts + hop / 2, weights).astype(np.float32)
-    return each, float(np.mean(levels**2) / levels.mean() ** 2)
+    ends = np.convolve(np.pad(weights, 1, "edge"), [0.5, 0.5], "valid").astype(np.float32)
+    ramps = np.outer(np.diff(ends), np.arange(hop, dtype=np.float32) / hop) + ends[:-1, None]
+    return ramps.ravel()[: len(power)], float(np.mean(levels**2) / levels.mean() ** 2)
 
 
 class Subspace:
@@ -73,9 +85,9 @@ class Subspace:
         # Unweighted, one lorry outweighs ten minutes of cars. Only the earlier sample of each
         # product is weighted, which leaves a decay, and so the damping, as it is.
         weights, redundancy = _quietness(samples, block_rows)
-        lagged = _correlations(samples, samples * weights, 2 * block_rows)
-        levelled = samples * np.sqrt(weights)
-        near = _correlations(levelled, levelled, block_rows)
+        lagged = _correlations(samples, None, weights, 2 * block_rows)
+        np.sqrt(weights, out=weights)
+        near = _correlations(samples, weights, weights, block_rows)
         near[0] += _RIDGE * np.trace(near[0]) / channels * np.eye(channels)
         near = np.concatenate([near[:0:-1].transpose(0, 2, 1), near])
         row, column = np.ogrid[:block_rows, :block_rows]
@@ -84,9 +96,14 @@ class Subspace:
             return blocks.transpose(0, 2, 1, 3).reshape(size, size)
 
         future = np.linalg.cholesky(matrix(near[row - column + block_rows - 1]))
-        past = matrix(near[column - row + block_rows - 1])
-        hankel = np.linalg.solve(future, matrix(lagged[row + column + 1]))
-        squares, self._directions = np.linalg.eigh(hankel @ np.linalg.solve(past, hankel.T))
+        whitening = np.linalg.inv(future)
+        # Each step replaces the last, as these matrices are most of the memory used. The past's
+        # covariance is the future's with its blocks reversed, so one whitening serves both.
+        square = whitening @ matrix(lagged[row + block_rows - column])
+        square = square @ whitening.T
+        del whitening
+        square = square @ square.T
+        squares, self._directions = np.linalg.eigh(square)
         self._future = future
         self.correlations: Floats = np.sqrt(squares[::-1].clip(0, 1))
         """Canonical correlations, falling."""
