@@ -95,6 +95,7 @@ class Courier:
         self._deaf: str | None = None
         self._oldest: Row | None = None
         self._gist: object = None
+        self._reported_backlog = 0
         self._ticked_s = self._retried_s = self._repeated_s = -math.inf
         self._new_connection()
 
@@ -272,7 +273,7 @@ class Courier:
                 if event.reason != self.offline:
                     log.warning("no connection; messages wait in the outbox", reason=event.reason)
                 self.offline = event.reason
-                self._sender.disconnected(event.suspect)
+                self._sender.disconnected(hung_up=event.hung_up)
         self._first_attempt_until_s = 0
 
     def _tick(self) -> None:
@@ -309,11 +310,12 @@ class Courier:
         vitals, outbox = self.vitals, self._outbox
         stale_s = time.monotonic() - self._settings.alarms.stale_after_s
         fresh = vitals.block_s is not None and vitals.block_s > stale_s
-        behind = outbox.backlog > 0 and (self._sender.sweeping or self.trouble is not None)
+        behind = self._reported_backlog > 0 and outbox.backlog > 0
         causes = set(dict(outbox.losses))
         return vitals.model, vitals.accelerator, fresh, behind, causes, outbox.stream
 
     def _report(self) -> Outgoing:
+        self._reported_backlog = self._outbox.backlog
         self._gist = self._status_gist()
         return self._live(self.status())
 

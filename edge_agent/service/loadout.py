@@ -81,6 +81,10 @@ class Outfitter:
                 return replace(loadout, trouble=trouble)
             raise
 
+    def model_in_force(self, settings: Settings) -> Path | None:
+        """The bundle that a start would try: the settings' own, or the one switched to."""
+        return self._model_path(settings, self._following(settings, self._shelf.recorded()))
+
     def reloaded(self, settings: Settings, source: Source | None) -> Loadout:
         choice = self._following(settings, self._shelf.recorded())
         return self._remembered(self._build(settings, choice, source))
@@ -116,12 +120,15 @@ class Outfitter:
             model = Copy(sha256=configured, name=settings.model.name)
         return recorded.switched(model).model_copy(update={"configured": configured})
 
+    def _model_path(self, settings: Settings, choice: Choice) -> Path | None:
+        if choice.active is None:
+            return None
+        from_settings = choice.active.sha256 == choice.configured
+        return settings.model if from_settings else self._shelf.path(choice.active)
+
     def _build(self, settings: Settings, choice: Choice, source: Source | None) -> Loadout:
-        model = settings.model
-        if choice.active is None or choice.active.sha256 != choice.configured:
-            model = self._shelf.path(choice.active) if choice.active else None
         shadow = self._shelf.path(choice.shadow) if choice.shadow else None
-        in_force = settings.model_copy(update={"model": model})
+        in_force = settings.model_copy(update={"model": self._model_path(settings, choice)})
         return Loadout(settings, choice, assemble(in_force, source, shadow=shadow))
 
     def _remembered(self, loadout: Loadout) -> Loadout:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
 import structlog
@@ -20,7 +20,7 @@ _MOST_WAITING = 1000
 _MOST_TRANSFERS = 4
 _PAGE = 200
 _FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 900.0
-_STRIKES = 3
+_STRIKES = 2
 
 
 class Sender:
@@ -37,7 +37,7 @@ class Sender:
         self._transfers: deque[Iterator[Outgoing]] = deque()
         self._part: Outgoing | None = None
         self._in_flight = 0
-        self._rows_in_flight: set[int] = set()
+        self._rows_in_flight: dict[int, Row] = {}
         self._accepted: list[Row] = []
         self._page: deque[Row] = deque()
         self._position: tuple[int, int] | None = None
@@ -47,9 +47,11 @@ class Sender:
         self._barred: set[str] = set()
         self._refused: dict[str, tuple[int, str]] = {}
         self._retry_at_s, self._retry_after_s = math.inf, _FIRST_RETRY_S
-        self._suspect, self._strikes = 0, 0
+        self._singly = 0
+        """How many more messages go one at a time, to find which makes the broker hang up."""
+        self._strikes = Counter[int]()
         self._held: set[int] = set()
-        """Rows that make the broker hang up, left out until the next retry."""
+        """Rows that make it hang up, left out until the next retry."""
 
     @property
     def waiting(self) -> int:
@@ -67,10 +69,6 @@ class Sender:
             )
         return None
 
-    @property
-    def sweeping(self) -> bool:
-        return self._position is not None
-
     def connected(self, link: Link, greeting: Outgoing) -> None:
         self._link = link
         self._new.append(greeting)
@@ -83,17 +81,20 @@ class Sender:
         self._transfers.clear()
         self.offer([farewell])
 
-    def disconnected(self, suspect: Outgoing | None = None) -> None:
+    def disconnected(self, *, hung_up: bool) -> None:
+        if hung_up and self._in_flight:
+            rows = list(self._rows_in_flight.values())
+            if self._in_flight == 1:
+                self._strikes.update(row.seq for row in rows)
+            self._singly = max(self._singly, self._in_flight + len(self._outbox.current) + 2)
+            for row in rows:
+                if self._strikes[row.seq] >= _STRIKES:
+                    self._held.add(row.seq)
+                    self._note_refusal(row, "it hangs up on one message")
         self._link = self._part = None
         self._in_flight = 0
         for each in (self._new, self._transfers, self._rows_in_flight):
             each.clear()
-        if suspect and isinstance(row := suspect.token, Row):
-            self._strikes = self._strikes + 1 if row.seq == self._suspect else 1
-            self._suspect = row.seq
-            if self._strikes >= _STRIKES:
-                self._held.add(row.seq)
-                self._note_refusal(row, "it hangs up on one message")
 
     def offer(self, messages: Iterable[Row | Outgoing]) -> None:
         """Send new rows, or live messages, in this order. Offline, the rows wait in the outbox."""
@@ -123,6 +124,7 @@ class Sender:
     def answered(self, answer: Answered) -> None:
         message, refusal = answer.message, answer.refusal
         self._in_flight -= 1
+        self._singly = max(0, self._singly - 1)
         if message is self._part:
             self._part = None
         row = message.token
@@ -130,11 +132,12 @@ class Sender:
             if refusal:
                 self._count_refusal(message.topic, refusal)
             return
-        self._rows_in_flight.discard(row.seq)
+        self._rows_in_flight.pop(row.seq, None)
         if refusal:
             self._note_refusal(row, refusal)
             return
         self._accepted.append(row)
+        del self._strikes[row.seq]
         if self._refused.get(row.subtopic, (0,))[0] == row.seq:
             del self._refused[row.subtopic]
             self._retry_after_s = _FIRST_RETRY_S
@@ -147,7 +150,7 @@ class Sender:
             outbox.mark_sent(accepted)
         if self._link is None:
             return
-        if time.monotonic() >= self._retry_at_s and self._position is None:
+        if time.monotonic() >= self._retry_at_s:
             self._retry_at_s = math.inf
             self._held.clear()
             self.sweep()
@@ -164,7 +167,7 @@ class Sender:
         self.sweep()
 
     def _next(self) -> Outgoing | None:
-        while self._in_flight < _WINDOW:
+        while self._in_flight < (1 if self._singly else _WINDOW):
             if not self._new and self._in_flight < _BACKLOG_WINDOW:
                 self._take_from_backlog()
             if not self._new:
@@ -173,7 +176,7 @@ class Sender:
             if isinstance(item, Outgoing):
                 return item
             if item.seq not in self._held and item.seq not in self._rows_in_flight:
-                self._rows_in_flight.add(item.seq)
+                self._rows_in_flight[item.seq] = item
                 # Decided as late as this, so that an old value can never be the retained one.
                 retain = self._outbox.current.get(item.subtopic) == item
                 if retain:
@@ -199,8 +202,9 @@ class Sender:
             self._position = row and row[:2]
             if row is None or row.rank == SUMMARY:
                 # A subscriber that just takes the last to arrive must end on the newest too.
-                self._rows_in_flight -= {current[name].seq for name in self._overtaken}
-                self._new.extend(sorted(current[name] for name in self._overtaken))
+                for newest in sorted(current[name] for name in self._overtaken):
+                    self._rows_in_flight.pop(newest.seq, None)
+                    self._new.append(newest)
                 self._overtaken.clear()
             if row and row.subtopic not in self._barred:
                 self._new.append(row)

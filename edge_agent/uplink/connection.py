@@ -58,8 +58,8 @@ class Disconnected:
     """An attempt failed or a connection ended. What had no answer yet is the caller's to resend."""
 
     reason: str
-    suspect: Outgoing | None = None
-    """The oldest unanswered message, if the broker hung up rather than fell silent."""
+    hung_up: bool = False
+    """The broker closed it or answered nonsense, rather than fell silent."""
 
 
 @dataclass(frozen=True)
@@ -154,14 +154,14 @@ class Connection:
         while not self.closing.wait(delay_s * random.uniform(0.7, 1)):
             started_s, attempt = time.monotonic(), _Attempt(self)
             # A failed handshake costs kilobytes of a metered link; an unreachable host, little.
-            longest_s, suspect = 120, None
+            longest_s, hung_up = 120, False
             try:
                 attempt.run()
                 return
             except _EndedError as error:
-                reason, suspect = str(error), attempt.oldest_unanswered
+                reason, hung_up = str(error), True
             except Exception as error:  # noqa: BLE001 - whatever broke, the uplink must go on
-                reason = explain(error, self.settings)
+                reason, hung_up = explain(error, self.settings), not isinstance(error, OSError)
                 if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
                     longest_s = 10
             finally:
@@ -172,7 +172,7 @@ class Connection:
             delay_s = min(max(2 * delay_s, 0.1), 1 if self.settings.loopback else longest_s)
             host, port = self.settings.address
             if not self.closing.is_set():
-                self.on_event(Disconnected(f"broker {host}:{port}: {reason}", suspect))
+                self.on_event(Disconnected(f"broker {host}:{port}: {reason}", hung_up))
 
 
 class _Attempt:
@@ -189,10 +189,6 @@ class _Attempt:
         self._ended: str | None = None
         self.accepted = False
 
-    @property
-    def oldest_unanswered(self) -> Outgoing | None:
-        return next(iter(self._in_flight.values()), None)
-
     def run(self) -> None:
         """Return once the connection is asked to close; raise if it ends otherwise."""
         client = self._connect()
@@ -206,7 +202,7 @@ class _Attempt:
                 selector.modify(self._socket, selectors.EVENT_READ | writing)
                 # TLS may hold bytes that it has already taken from the socket.
                 buffered = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
-                ready = selector.select(0 if buffered else 1)
+                ready = selector.select(0 if buffered else min(1, self._settings.keepalive_s / 20))
                 if any(key.fileobj is self._link.bell for key, _ in ready):
                     self._link.bell.recv(4096)
                 client.loop_read()
@@ -265,7 +261,7 @@ class _Attempt:
         """Only answers show that a link works; a dead one can stay open for hours."""
         if self._ended is not None:
             raise _EndedError(self._ended)
-        oldest = self.oldest_unanswered
+        oldest = next(iter(self._in_flight.values()), None)
         if oldest or self._connection.link is None:
             allowed_s = self._settings.keepalive_s + (
                 len(oldest.payload) / _SLOWEST_BYTES_PER_S if oldest else 0
@@ -320,11 +316,13 @@ class _Attempt:
     ) -> None:
         if self._ended is not None:
             return
+        if reason == "Keep alive timeout":
+            raise TimeoutError("it has stopped answering")
         if not self.accepted:
             self._ended = "it hung up at once; check mqtt.port, tls, cert_file and protocol"
         elif reason == "Session taken over":
             self._ended = "another client connected under the same name; give each its own"
-        elif flags.is_disconnect_packet_from_server or reason == "Keep alive timeout":
+        elif flags.is_disconnect_packet_from_server:
             self._ended = f"the connection ended ({reason})"
         else:
             self._ended = "the connection was lost"

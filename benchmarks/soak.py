@@ -1,0 +1,69 @@
+"""A month of the simulated bridge through the service at full speed: does anything grow?
+
+python -m benchmarks.soak [--days 30] [--model BUNDLE]
+
+The baseline is learned and arms itself on the way. Every day has a sensor fault and an impact.
+"""
+
+import argparse
+import tempfile
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.harness import finish, report
+from tests.service.rig import Agent, bridge, write_config
+from tests.support import Mosquitto
+
+_DAY_S = 86400
+_START = datetime(2025, 3, 1, tzinfo=UTC)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--days", type=int, default=30)
+    parser.add_argument("--model", type=Path, help="trained on edge-convert simulate bridge")
+    options = parser.parse_args()
+    story = [
+        event
+        for day_s in range(0, options.days * _DAY_S, _DAY_S)
+        for event in (
+            {"at_s": day_s + 20_000, "sensor": "A2", "fault": "flat"},
+            {"at_s": day_s + 21_000, "sensor": "A2", "fault": "none"},
+            {"at_s": day_s + 40_000, "impact_g": 0.3},
+        )
+    ]
+    model = options.model and options.model.absolute()
+    samples = []
+    with tempfile.TemporaryDirectory() as name, Mosquitto(name) as broker:
+        source = bridge(start=_START, story=story)
+        with Agent(write_config(Path(name), broker.port, source=source, model=model)) as agent:
+            process, day = psutil.Process(agent.process.pid), 0
+            while day < options.days:
+                time.sleep(0.5)
+                held = process.memory_info().rss / 1e6, process.num_fds(), process.num_threads()
+                status = agent.status()
+                day = (datetime.fromisoformat(status["time"]) - _START).total_seconds() / _DAY_S
+                samples.append((day, *held))
+            cpu_s = sum(process.cpu_times()[:2])
+            agent.stop()
+    days, *columns = np.array(samples).T
+    first, last = (days > 0.75) & (days <= 1.25), days > options.days - 0.5
+    print(f"{status['last_seq']} messages; losses: {status['losses'] or 'none'}")
+    daily = (np.median(columns[0][np.ceil(days) == n]) for n in range(1, options.days + 1))
+    print("MB by day:", *(f"{each:.1f}" for each in daily))
+    # Medians, since a sample may catch a window's arrays or an evidence file being written.
+    memory, descriptors, threads = (np.median(c[last]) - np.median(c[first]) for c in columns)
+    report("memory growth after the first day", memory, "MB", at_most=2)
+    report("descriptor growth", descriptors, at_most=0)
+    report("thread growth", threads, at_most=0)
+    report("peak memory", columns[0].max(), "MB", at_most=100)
+    report("CPU time for a day of data, simulation included", cpu_s / options.days, "s")
+    finish()
+
+
+if __name__ == "__main__":
+    main()
