@@ -50,7 +50,7 @@ class SstGrid(ABC):
             if not nyquist_hz / 2**MAX_OCTAVES <= low_hz < top_hz <= nyquist_hz:
                 raise UserError(
                     f"the band {low_hz:g}:{top_hz:g} Hz does not fit an SST image: its frequency "
-                    f"axis is logarithmic, so give a rising band above 0 and up to {nyquist_hz:g} Hz"
+                    f"axis is logarithmic, so give a rising band above 0, up to {nyquist_hz:g} Hz"
                 )
             self.rows_per_octave = (rows - 1) / float(np.log2(top_hz / low_hz))
         if self.rows_per_octave < 1:
