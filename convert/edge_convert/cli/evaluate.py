@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from edge_agent.cli import options as shared
+from edge_convert.cli import options
 
 app = typer.Typer(add_completion=False)
 
@@ -18,12 +19,12 @@ def evaluate(
     channels: shared.Channels = None,
     temperatures: shared.Temperatures = None,
     as_json: shared.Json = False,
+    report: options.Report = None,
 ) -> None:
     """Score a bundle's int8 model on labelled recordings."""
     from edge_agent.inference.bundle import load_bundle
     from edge_convert import evaluating
-    from edge_convert.summary import as_text
 
     selection = shared.selection(sample_rate, channels, temperatures)
     evaluation = evaluating.evaluate(load_bundle(bundle), manifest, selection)
-    print(evaluation.model_dump_json() if as_json else as_text(evaluation))
+    options.show(evaluation, bundle, report, as_json=as_json)

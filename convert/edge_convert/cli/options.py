@@ -1,11 +1,15 @@
 """Options that training and exporting share."""
 
 import math
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from edge_agent.errors import UserError
+
+if TYPE_CHECKING:
+    from edge_convert.evaluation import Evaluation
 
 Window = Annotated[float | None, typer.Option(metavar="SECONDS", help="The length of a window.")]
 Band = Annotated[str | None, typer.Option(metavar="LO:HI", help="The frequencies to use, in Hz.")]
@@ -15,6 +19,29 @@ Healthy = Annotated[
 Trigger = Annotated[
     str, typer.Option(metavar="auto|none|LEVEL", help="The least peak of a hammer blow.")
 ]
+
+
+def _html(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() != ".html":
+        raise UserError(f"--report is {path}; give a name that ends in .html")
+    return path
+
+
+Report = Annotated[
+    Path | None,
+    typer.Option(metavar="OUT.html", callback=_html, help="Also write a report, with plots."),
+]
+
+
+def show(evaluation: "Evaluation", bundle: Path, report: Path | None, *, as_json: bool) -> None:
+    """Print an evaluation, and write its report if one is asked for."""
+    from edge_convert.summary import as_text
+
+    print(evaluation.model_dump_json() if as_json else as_text(evaluation))
+    if report:
+        from edge_convert.report import write_report
+
+        write_report(evaluation, bundle.name, report)
 
 
 def parse_window(seconds: float | None) -> float | None:

@@ -50,12 +50,12 @@ def train(
     engine: Annotated[str | None, _sst("fast|ssqueezepy", "what makes the picture.")] = None,
     scaling: Annotated[str | None, _sst("linear|log", "the amplitude scale.")] = None,
     as_json: shared.Json = False,
+    report: options.Report = None,
 ) -> None:
     """Train a model on labelled recordings, and write it as an int8 bundle."""
     from edge_convert import training
     from edge_convert.options import Options
     from edge_convert.progress import say
-    from edge_convert.summary import as_text
 
     asked = Options(
         recipe=recipe,
@@ -79,5 +79,5 @@ def train(
         scaling=scaling,
     )
     evaluation = training.train(manifest, asked, out).evaluation
-    print(evaluation.model_dump_json() if as_json else as_text(evaluation))
+    options.show(evaluation, out, report, as_json=as_json)
     say(f"Wrote {out} ({out.stat().st_size / 1000:,.0f} kB)")

@@ -1,0 +1,112 @@
+"""An evaluation as one self-contained HTML file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from edge_agent.console.charts import Chart, axis, chart, line, matrix, points
+from edge_agent.console.document import Block, Facts, Heading, Table, Text, write_document
+from edge_convert import summary
+from edge_convert.evaluation import Evaluation, Scores
+from edge_convert.summary import Rows, share
+
+
+def write_report(evaluation: Evaluation, model_name: str, path: Path) -> None:
+    title = f"Evaluation of {model_name}"
+    write_document(path, title, summary.heading(evaluation), list(_blocks(evaluation)))
+
+
+def _table(rows: Rows) -> Table:
+    return Table([str(heading) for heading in rows[0]], rows[1:])
+
+
+def _blocks(evaluation: Evaluation) -> Iterator[Block]:
+    if evaluation.simulated:
+        yield Text(
+            "The data is simulated. These figures do not describe a real bridge.", notice=True
+        )
+    yield Facts(
+        [
+            ("Accuracy by window", share(evaluation.accuracy)),
+            ("Accuracy by record", share(evaluation.record_accuracy)),
+            ("Windows declined", share(evaluation.unknown_rate)),
+            ("Calibration error", share(evaluation.int8.calibration_error)),
+        ]
+    )
+    yield Text(" ".join(evaluation.notes))
+    yield Heading("Models")
+    yield Text(
+        "The gateway runs the int8 model. Float is the same network before conversion, and linear "
+        "a logistic regression on the same features. Every window counts, declined or not."
+    )
+    yield _table(summary.by_model(evaluation))
+    for name, scores in summary.models(evaluation).items():
+        if name != "linear":
+            yield _confusion(name, scores, evaluation.labels)
+    yield Heading("Labels")
+    yield _table(_by_label(evaluation))
+    yield Text(summary.declined(evaluation))
+    yield _roc(evaluation.int8)
+    if evaluation.by_temperature:
+        yield Heading("Temperature")
+        yield _table(summary.by_temperature(evaluation))
+        yield _against_temperature(evaluation)
+
+
+def _by_label(evaluation: Evaluation) -> Rows:
+    scores = {each.label: each for each in evaluation.int8.by_label}
+    readings = ("reads healthy", "reads damaged", "declined")
+    rows: Rows = [["label", "windows", "precision", "recall", "F1", "AUC", *readings]]
+    for each in evaluation.readings:
+        own = scores[each.label]
+        name = f"{each.label} (healthy)" if each.label == evaluation.healthy_label else each.label
+        rows.append(
+            [
+                *(name, each.windows, *map(share, (own.precision, own.recall, own.f1))),
+                *(summary.area(own.auc), *map(share, (each.healthy, each.damaged, each.unknown))),
+            ]
+        )
+    return rows
+
+
+def _confusion(model: str, scores: Scores, labels: list[str]) -> Chart:
+    return chart(
+        f"Confusion matrix, {model}",
+        axis("Best class", type="category"),
+        (
+            axis("True label", type="category", autorange="reversed"),
+            [matrix(labels, labels, scores.confusion)],
+        ),
+        panel_px=max(220, 26 * len(labels)),
+    )
+
+
+def _roc(scores: Scores) -> Chart:
+    curves = [
+        line(each.label, [x for x, _ in each.roc], [y for _, y in each.roc], style)
+        for style, each in enumerate(scores.by_label)
+        if each.roc
+    ]
+    return chart(
+        "ROC, int8",
+        axis("False positive rate", range=[-0.01, 1]),
+        (axis("True positive rate", range=[0, 1.02]), curves),
+        caption="Each label against the rest.",
+        panel_px=300,
+    )
+
+
+def _against_temperature(evaluation: Evaluation) -> Chart:
+    bands = evaluation.by_temperature
+    middles_c = [(each.low_c + each.high_c) / 2 for each in bands]
+    percent = 100 * np.array([(each.accuracy, *each.accuracy_interval) for each in bands]).T
+    trace = points("int8", middles_c, percent[0], size=9)
+    below, above = np.abs(percent[1:] - percent[0]).tolist()
+    trace["error_y"] = {"type": "data", "array": above, "arrayminus": below}
+    return chart(
+        "Accuracy by temperature band",
+        axis("Temperature (°C)"),
+        (axis("Accuracy (%)"), [trace]),
+        caption="Bars are 95 % intervals.",
+    )
