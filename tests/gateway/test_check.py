@@ -1,0 +1,134 @@
+"""``edge-agent check``, on the fake DAQ and a real Mosquitto."""
+
+import json
+import shutil
+import threading
+
+import numpy as np
+import pytest
+import yaml
+
+from edge_agent.service.check import check_gateway
+from edge_agent.service.control import ask
+from edge_agent.service.daemon import Service
+from edge_agent.settings import load_settings
+from tests.support import AGENT, free_port, run, wait_until
+
+
+def noise(rows, start, count, rate_hz):
+    return 0.01 * np.random.default_rng(start).standard_normal((rows, count))
+
+
+@pytest.fixture
+def config(tmp_path, daq, broker):
+    """Writes the settings of a sound gateway, with changes."""
+    daq.signal = noise
+
+    def write(**changes):
+        settings = {
+            "site": "river",
+            "gateway": "pier",
+            "source": daq.settings(channels=5, thermocouples=2),
+            "modes": {"window_s": 20},
+            "mqtt": {"port": broker.port},
+            "storage": {"database_mb": 1, "evidence_mb": 20},
+        }
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings | changes))
+        return tmp_path / "config.yaml"
+
+    return write
+
+
+def check(path):
+    return {each.name: each for each in check_gateway(path, 4, print)}
+
+
+def failures(outcomes):
+    return {name: each.detail for name, each in outcomes.items() if each.status == "failed"}
+
+
+def test_sound_gateway_passes_and_is_left_unchanged(config, coral, daq):
+    """Every part is tried, and neither state nor a task is left behind."""
+    allowed = {"allow_simulated_model": True}
+    path = config(model=str(coral.path), accelerator=coral.settings, classifier=allowed)
+    before = set(path.parent.iterdir())
+    result = json.loads(run(AGENT, "check", "-c", path, "--seconds", 4, "--json").stdout)
+    found = {each["name"]: each for each in result["checks"]}
+    parts = "settings driver devices signals model accelerator broker disk"
+    for name in [*parts.split(), "channel A5", "thermometer T2"]:
+        assert found[name]["status"] == "ok", found[name]
+    assert found["channel A1"]["detail"].startswith("RMS 0.001")
+    assert "Edge TPU" in found["accelerator"]["detail"]
+    assert "classifier" in found["speed"]["detail"]
+    assert "clock" in found
+    assert (set(path.parent.iterdir()), daq.tasks) == (before, {})
+
+
+def test_each_bad_sensor_is_named(config, daq):
+    """Flat, clipped, faint and open each have their own remedy."""
+    gains = np.array([[1], [0], [1000], [0.001], [1]])
+    daq.signal = lambda *read: gains * noise(*read)
+    daq.temperatures_c["cDAQ1Mod9/ai1"] = 2293.0
+    outcomes = check(config())
+    failed = failures(outcomes)
+    assert set(failed) == {"channel A2", "channel A3", "thermometer T2"}
+    assert "excitation" in failed["channel A2"]
+    assert "clipped" in failed["channel A3"]
+    assert outcomes["channel A4"].status == "warning"
+
+
+def test_one_failure_hides_no_other(config, daq, tmp_path):
+    """One visit to the cabinet finds them all, and the exit status says so."""
+    daq.devices.clear()
+    (tmp_path / "cut.bundle").write_bytes(b"PK")
+    path = config(model="cut.bundle", mqtt={"port": free_port()}, state_dir="cut.bundle/state")
+    result = run(AGENT, "check", "-c", path, ok=False)
+    failed = [line.split()[1] for line in result.stdout.splitlines() if line.startswith("failed")]
+    assert {"devices", "model", "broker", "disk"} <= set(failed)
+
+
+def test_device_fault_ends_the_check(config, daq):
+    """The service would retry for ever. The check says what is wrong."""
+    source = daq.settings(excitation_ma=4)
+    assert "excitation_ma" in failures(check(config(source=source)))["signals"]
+
+
+def test_model_must_suit_the_source(config, coral):
+    """A simulated model on live sensors fails, and so does a Coral that is not there."""
+    coral.plug.unlink()
+    failed = failures(check(config(model=str(coral.path), accelerator=coral.settings)))
+    assert "trained on simulated data" in failed["model"]
+    assert "finds no Edge TPU" in failed["accelerator"]
+
+
+def test_bad_settings_full_disk_and_slow_machine_fail(config, monkeypatch):
+    """The checks of the machine itself can fail too."""
+    assert "did you mean 'model'" in failures(check(config(Model="a")))["settings"]
+    usage = shutil.disk_usage("/")._replace(free=10**6)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: usage)
+    monkeypatch.setattr("time.process_time", iter(range(10**6)).__next__)
+    source = {"type": "simulator", "structure": "bridge"}
+    assert set(failures(check(config(source=source)))) == {"disk", "speed"}
+
+
+def test_running_service_is_not_disturbed(config, daq):
+    """Opening the device would end its task. A lost device never leaves it healthy (#893)."""
+    path = config(alarms={"stale_after_s": 2})
+    service = Service(load_settings(path), config=path)
+    thread = threading.Thread(target=service.run)
+    thread.start()
+
+    def reason():
+        current = map(json.loads, ask(service.folder, {"request": "status"})["current"])
+        return "".join(f"{e['condition']}: {e['reason']}" for e in current if e["kind"] == "state")
+
+    try:
+        assert service.ready.wait(60)
+        wait_until(lambda: check(path)["signals"].status == "ok")
+        assert daq.starts["fast"] == 1
+        daq.errors["fast"] = -50405
+        wait_until(lambda: "unknown: no data: not measuring" in reason())
+        assert "no data" in failures(check(path))["signals"]
+    finally:
+        service.stop()
+        thread.join()
