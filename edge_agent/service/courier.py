@@ -216,7 +216,7 @@ class Courier:
             self._state, self._hung = states[-1], False
         if then:
             then()
-        if saved is not None and any(m.kind in ("alarm", "baseline") for m in durable):
+        if saved is not None and any(m.kind in ("alarm", "baseline", "change") for m in durable):
             self._spare_due = True
 
     def _live(self, message: Message) -> Outgoing:
@@ -285,7 +285,7 @@ class Courier:
         if now_s - self._retried_s >= _RETRY_DISK_S:
             self._retried_s = now_s
             outbox.retry()
-        if self._spare_due and not self._sender.waiting:
+        if self._spare_due:
             self._spare_due = False
             outbox.keep_spare()
         self._oldest = outbox.oldest_unsent()

@@ -79,8 +79,7 @@ class Service:
             )
             operations = self._operations = Operations(engine)
             stack.callback(lambda: engine.loadout.assembly.knowledge.close())
-            if not self._fresh and (saved := outbox.saved):
-                engine.restore(saved)
+            engine.take_up(afresh=self._fresh)
             try:
                 stack.enter_context(closing(ControlServer(self.folder, self._answer)))
             except OSError as error:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import structlog
 
 from edge_agent import __version__
-from edge_agent.pipeline.core import Evidence, Job, Output, Pipeline
+from edge_agent.pipeline.core import Evidence, Job, Measured, Output, Pipeline
 from edge_agent.pipeline.messages import Alarm, Change, Message, State, utc
 from edge_agent.service.analysis import Analysis
 from edge_agent.service.archive import Archive
@@ -63,7 +63,8 @@ class Engine:
         self._block_s: float | None = None
         self._heard_s = self._sound_s = self._saved_s = time.monotonic()
         self._ticked_s = -math.inf
-        self._stored = [parse_message(row.payload) for row in outbox.current.values()]
+        self._stored = {name: parse_message(row.payload) for name, row in outbox.current.items()}
+        self._afresh = False
         self.courier = Courier(loadout.settings, outbox, self._vitals(), on_command)
         self.archive = Archive(folder, outbox.losses, loadout)
         self._analysis = Analysis(outbox.losses)
@@ -83,7 +84,11 @@ class Engine:
         names = {"site": settings.site, "gateway": settings.gateway}
         return {**names, "simulated": not self.live, "time": utc(self.time_s)}
 
-    def restore(self, saved: dict[str, Any]) -> None:
+    def take_up(self, *, afresh: bool) -> None:
+        """Go on from the last run, or else forget it."""
+        self._afresh = afresh
+        if afresh or not (saved := self.outbox.saved):
+            return
         downtime_s = Moment.now().seconds_since(Moment(**saved["moment"]))
         self.pipeline.restore(saved["pipeline"], downtime_s)
         self.gate.done.extend(saved["commands"])
@@ -141,7 +146,7 @@ class Engine:
         if self._begun:
             return
         self._begun = True
-        stored = {each.subtopic: each for each in self._stored if isinstance(each, Alarm)}
+        stored = {name: each for name, each in self._stored.items() if isinstance(each, Alarm)}
         alarms = []
         for alarm in self.pipeline.current():
             if not isinstance(alarm, Alarm):
@@ -155,7 +160,7 @@ class Engine:
         alarms += [
             alarm.model_copy(update=cleared | self.envelope())
             for alarm in stored.values()
-            if alarm.active
+            if alarm.active and self._afresh
         ]
         self.emit([self._change("started", f"edge-agent {__version__} started"), *alarms])
 
@@ -174,6 +179,7 @@ class Engine:
             self._acquisition.stop()
             self._acquisition = self._acquire()
             self._acquisition.start()
+            self._heard_s = time.monotonic()
         self.archive.equip(new)
         self.courier.call(partial(self.courier.reconfigure, new.settings))
         self.emit([self._change(what, detail, by), *self._idle()])
@@ -209,7 +215,7 @@ class Engine:
         self._data_time_s = block.time_s + block.duration_s
         self._heard_s = time.monotonic()
 
-    def _on_measured(self, pipeline: Pipeline, step: Any) -> None:
+    def _on_measured(self, pipeline: Pipeline, step: Measured) -> None:
         """Called on an analysis thread."""
         self.inbox.put(lambda: self.emit(pipeline.apply(step) if pipeline is self.pipeline else ()))
 
@@ -247,6 +253,9 @@ class Engine:
             if part.failure:
                 raise part.failure
         self._beat()
+        if self._acquisition.has_more:
+            # The wait was this thread's, not the source's.
+            self._heard_s = now_s
         silent_s = now_s - self._heard_s
         if self.ended or not (self.live or self._begun or silent_s > _FIRST_BLOCK_S):
             return

@@ -12,6 +12,7 @@ from edge_agent.sources.contract import Source
 
 _BUFFER_BYTES = 16_000_000
 _BUFFER_S = 120.0
+_LEAST_SHARE = 1e-4
 
 
 class Acquisition:
@@ -38,6 +39,10 @@ class Acquisition:
 
     def start(self) -> None:
         self._thread.start()
+
+    @property
+    def has_more(self) -> bool:
+        return self._buffered > _LEAST_SHARE / 2
 
     def taken(self, block: Block) -> None:
         """The pipeline has begun on ``block``."""
@@ -84,7 +89,7 @@ class Acquisition:
 
 
 def _share(block: Block) -> float:
-    return max(block.samples.nbytes / _BUFFER_BYTES, block.duration_s / _BUFFER_S, 1e-4)
+    return max(block.samples.nbytes / _BUFFER_BYTES, block.duration_s / _BUFFER_S, _LEAST_SHARE)
 
 
 class Worker:

@@ -198,11 +198,15 @@ class Outbox:
         """Go on from what the database holds, and number anew what memory holds besides."""
         kept = dict(database.execute("SELECT key, value FROM kept"))
         try:
+            for (payload,) in database.execute(
+                "SELECT payload FROM current JOIN messages USING (seq)"
+            ):
+                parse_message(payload)
             values = {key: json.loads(value) for key, value in kept.items() if key != "saved"}
             if "saved" in kept:
                 zlib.decompress(kept["saved"])
         except (zlib.error, ValueError, TypeError):
-            raise DamageError("its saved state is unreadable") from None
+            raise DamageError("what it says of the present is unreadable") from None
         if values.get("names", self._names) != self._names:
             # Under the old name the broker might refuse them for ever. A copied card, too, is
             # renamed, and must not share its original's stream.

@@ -232,6 +232,8 @@ class _Attempt:
         if settings.protocol == "5":
             asked = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             asked.MaximumPacketSize = connection.max_packet_bytes
+            # Otherwise Mosquitto sends 20 at a time, and drops what overflows its queue meanwhile.
+            asked.ReceiveMaximum = 65535
             asked.SessionExpiryInterval = _SESSION_S if connection.lasting else 0
             clean = not connection.lasting
             client.connect(

@@ -180,5 +180,6 @@ def test_status_loads_nothing_heavy(tmp_path):
     config = write_config(tmp_path, free_port(), source=bridge(speed=1), **QUICK)
     with Gateway(config):
         imports = run([AGENT[0], "-X", "importtime", *AGENT[1:]], "status", "-c", config).stderr
+    heavy = ("numpy", "structlog", "paho", "edge_agent.settings", "edge_agent.pipeline")
     assert "edge_agent.service.control" in imports
-    assert not any(f" {name}" in imports for name in ("numpy", "pydantic", "structlog", "paho"))
+    assert not any(f" {name}" in imports for name in heavy)

@@ -86,7 +86,7 @@ def test_a_fault_in_the_network_thread_costs_one_connection(tmp_path, broker, mo
 
 
 def test_replies_and_measurements_at_once_do_not_deadlock(tmp_path, broker):
-    """Answering commands, which arrive in callbacks, while the pipeline publishes blocks neither."""
+    """Commands arrive in paho's callbacks while the pipeline publishes, and neither blocks."""
     with (
         Operator(broker.port) as room,
         Gateway(write_config(tmp_path, broker.port, **QUICK)) as gateway,

@@ -143,7 +143,7 @@ def test_a_cut_recording_is_played_and_then_reported(tmp_path, broker):
 
 
 def test_signals_and_notifications(tmp_path, systemd):
-    """Ready with no broker, a fed watchdog, a bad reload refused, a good one taken, a clean stop."""
+    """Ready with no broker, the watchdog fed, a bad reload refused, a good one, a clean stop."""
     port = free_port()
     config = write_config(tmp_path, port, source=bridge(speed=50), alarms={"off_delay_s": 0})
     with Agent(config) as agent:
@@ -218,7 +218,7 @@ def test_a_hung_pipeline_is_not_vouched_for(tmp_path, monkeypatch, systemd):
 
 
 def test_a_slow_model_sheds_windows_and_holds_nothing_else_up(tmp_path, monkeypatch):
-    """Summaries go on, no sample is lost, the shedding is counted and alarmed, and health lapses."""
+    """Summaries go on, no sample is lost, and the shedding is counted and alarmed."""
     monkeypatch.setattr(analysis, "_QUEUE_S", 1)
     with Gateway(write_config(tmp_path, free_port(), **judging()), LiveGirder()) as gateway:
         with held_up(monkeypatch, Classifier, "measure"):

@@ -128,6 +128,7 @@ def test_dropped_ranges_stay_few_and_cover_every_drop(batches):
 DAMAGE = {
     "garbage": lambda whole: b"\xa5" * len(whole),
     "empty": lambda whole: b"",
+    "garbled": lambda whole: whole.replace(b'"severity"', b'"sev\x00rity"'),
     "cut": lambda whole: whole[: len(whole) // 2],
     "holed": lambda whole: whole[:-12288] + b"\xff" * 8192 + whole[-4096:],
 }

@@ -112,7 +112,8 @@ def test_the_acl_separates_gateways_operators_and_viewers(tmp_path, keys):
             events = SimpleQueue()
             connection = Connection(login(broker, keys, username=user), user, events.put)
             connection.start()
-            assert isinstance(connected := events.get(timeout=60), Connected)
+            connected = events.get(timeout=60)
+            assert isinstance(connected, Connected)
             connected.link.publish(*(Outgoing(topic, b"x" * 200_000) for topic in topics))
             answers = [events.get(timeout=60) for _ in topics]
             connection.close()
