@@ -1,7 +1,9 @@
 """Side-by-side timing, and figures printed beside their targets."""
 
+import subprocess
 import sys
 import time
+from typing import NamedTuple
 
 _missed = []
 
@@ -16,6 +18,25 @@ def race(rounds=5, clock=time.process_time, **contenders):
             if round_number:
                 best[name] = min(best[name], clock() - start)
     return best
+
+
+class Usage(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+
+
+def usage(*command):
+    """Run a command to its end, its output discarded."""
+    # A child's peak starts at its parent's size, so a small process stands between.
+    starter = (
+        "import resource, subprocess, sys, time; start = time.monotonic();"
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
+        "print(time.monotonic() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024e-6)"
+    )
+    printed = subprocess.check_output([sys.executable, "-S", "-c", starter, *map(str, command)])
+    return Usage(*map(float, printed.split()))
 
 
 def report(what, value, unit="", *, at_least=None, at_most=None):

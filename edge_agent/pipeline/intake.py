@@ -1,5 +1,6 @@
 """The pipeline's first half: from raw blocks to steps, the same however the blocks were cut."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -130,16 +131,23 @@ class Intake:
         return steps
 
     def finish(self) -> list[Step]:
-        """The last, short minute."""
+        """The waveform of an impact that is still being kept, and the last, short minute."""
+        return self._end_run(math.inf)
+
+    def _end_run(self, gap_s: float) -> list[Step]:
+        steps: list[Step] = []
+        if self._trigger:
+            now = self.timeline.time_s, self.timeline.elapsed_s
+            steps += [Struck(*now, impact) for impact in self._trigger.finish()]
         if rest := self._level_pieces.flush():
             self._levels.add(rest)
-        return [self._minute()] if self._levels.duration_s else []
+        if self._levels.duration_s and max(gap_s, self._levels.duration_s) >= _MINUTE_S:
+            steps.append(self._minute())
+        return steps
 
     def _restart(self, block: Block) -> list[Step]:
         gap_s = block.gap_s or 0.0
-        if rest := self._level_pieces.flush():
-            self._levels.add(rest)
-        steps = self.finish() if max(gap_s, self._levels.duration_s) >= _MINUTE_S else []
+        steps = self._end_run(gap_s)
         self.timeline.restart(block)
         if block.sample_rate_hz != self._rate_hz:
             self._set_rate(block.sample_rate_hz, self._monitor.save())
