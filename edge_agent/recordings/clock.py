@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from edge_agent.recordings.dates import DAY_S, is_spreadsheet_date, spreadsheet_utc_s
 from edge_agent.recordings.recording import Chunk, UnreadableError
 from edge_agent.recordings.units import seconds_per
 from edge_agent.signals import Floats, Samples
@@ -57,7 +58,11 @@ def _longest_step_s(steps_s: Floats) -> float:
         return 0.0
     low_s, usual_s, high_s, top_s = np.quantile(rising_s, (0.01, 0.5, 0.95, 0.99), method="lower")
     # Loss only ever lengthens a step, whereas rounding and jitter shorten some too.
-    even = low_s > 0.9 * usual_s and high_s < 1.1 * usual_s
+    even = low_s > 0.9 * usual_s
+    if even and high_s > 1.1 * usual_s:
+        # Steps of 1 and 2 ms may be 800 Hz rounded, but then the long ones come regularly.
+        kept_s = steps_s[np.abs(steps_s) <= 1.01 * top_s]
+        even = np.ptp(np.cumsum(kept_s - kept_s.mean())) > 2 * top_s
     return 1.5 * float(usual_s if even else top_s)
 
 
@@ -127,6 +132,10 @@ def find_time_column(
         if named or ((stated or (unnamed and not is_counter(values))) and _is_ramp(values)):
             # Xsens sensors count microseconds under this name.
             stated = 1e-6 if name.lower() == "sampletimefine" else stated
+            if not stated and is_spreadsheet_date(name, values):
+                first = float(values[0])
+                rate_hz = rate_of((values - first) * DAY_S)
+                return TimeColumn(index, DAY_S, first, spreadsheet_utc_s(first), rate_hz)
             return _time_column(index, values, stated, hint_hz)
     return None
 
@@ -143,6 +152,7 @@ def _time_column(
     per_unit = rate_of(values)
     if not (per_unit and hint_hz):
         return TimeColumn(index, 1.0, 0.0, None, None)
+    # Failing a unit of time, they are taken for a clock's ticks or the samples' numbers.
     scale = next((s for s in _SCALES if rates_agree(per_unit / s, hint_hz)), per_unit / hint_hz)
     return TimeColumn(index, scale, 0.0, None, rate_of(values * scale))
 

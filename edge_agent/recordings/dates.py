@@ -154,5 +154,19 @@ def stamps_s(stamps: NDArray[np.bytes_], day_first: bool, since_s: float) -> Flo
     return np.repeat(minute_s, np.diff(firsts, append=count)) + seconds
 
 
+def is_spreadsheet_date(name: str, values: Floats) -> bool:
+    """Whether a time column without a unit counts days since 1900, as spreadsheets do."""
+    if not ((values > 36526) & (values < 73000)).all():
+        return False
+    fractions = bool((values != np.round(values)).any())
+    dated = re.search("date|datum" + "|stamp" * fractions, name, re.IGNORECASE)
+    # As seconds, such steps would mean a rate above 100 kHz.
+    return bool(dated or (len(values) > 1 and np.ptp(values) < 1e-5 * len(values)))
+
+
+def spreadsheet_utc_s(days: float) -> float:
+    return round((days - 25569) * DAY_S, 3)
+
+
 def iso(time_s: float) -> str:
     return datetime.fromtimestamp(time_s, UTC).isoformat().replace("+00:00", "Z")

@@ -31,6 +31,8 @@ class Joiner:
         self._due_s = 0.0
         """When the next sample is due, on that clock."""
         self._slack_s = 0.0
+        self._pushed_s = 0.0
+        """How much later than stated the current recording was taken to start."""
         self._overlapped = False
 
     def block(
@@ -43,9 +45,7 @@ class Joiner:
         block = Block(
             run.values, take.sample_rate_hz, self._zero_s + run.start_s, None, (*readings,)
         )
-        if lost_s > slack_s or unsure:
-            block = replace(block, gap_s=max(0.0, lost_s))
-        elif lost_s < -slack_s and self._overlapped:
+        if lost_s < -slack_s and self._overlapped:
             report("overlaps the file before it; the time that both cover is used once")
             repeated, length = round(-lost_s * take.sample_rate_hz), run.values.shape[1]
             if repeated >= length:
@@ -53,7 +53,9 @@ class Joiner:
             block = block.part(repeated, length)
         elif lost_s < -slack_s:
             report("its time column runs backwards; the rows were kept in order, with a break")
-            block = replace(block, gap_s=0.0)
+            unsure = True
+        if lost_s > slack_s or unsure:
+            block = replace(block, gap_s=max(0.0, lost_s))
         self._due_s, self._slack_s, self._overlapped = run.end_s, run.slack_s, False
         return block
 
@@ -75,10 +77,12 @@ class Joiner:
         self._due_s += self._zero_s - epoch_s
         self._zero_s = epoch_s
         early_s = self._due_s - run.start_s
+        pushed_s, self._pushed_s = self._pushed_s, 0.0
         step_s = max(take.recording.epoch_step_s, before.recording.epoch_step_s)
-        if run.slack_s < early_s < step_s:
+        if run.slack_s < early_s < step_s + pushed_s:
             # The start was rounded down, so the files only seem to overlap.
             self._zero_s += early_s
+            self._pushed_s = early_s
             self._due_s = run.start_s
             return True
         self._overlapped = True

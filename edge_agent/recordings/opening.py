@@ -10,6 +10,7 @@ from pathlib import Path
 
 from edge_agent.errors import UserError, needs_extra
 from edge_agent.recordings.recording import MAX_CHANNELS, Recording, UnreadableError
+from edge_agent.recordings.text.containers import EMPTY, text_files
 
 _SIGNATURES = (
     (rb"TDSm", "tdms", "open_tdms"),
@@ -61,15 +62,13 @@ def open_recordings(
 
     ``hint_hz`` settles what the file leaves in doubt. ``report`` gets a line for each bad member.
     """
-    from edge_agent.recordings.text.containers import text_files
-
     with blamed(path):
         if path.is_dir():
             raise UnreadableError(f"is a folder; give the files in it, as in {path / '*.csv'}")
         with path.open("rb") as file:
             head = file.read(512)
         if not head:
-            raise UnreadableError("is empty; check that the logger wrote it and that it was copied")
+            raise UnreadableError(EMPTY)
         if head[:4] in _DECLINED:
             raise UnreadableError(_DECLINED[head[:4]])
         found = (names for mark, *names in _SIGNATURES if re.match(mark, head, re.DOTALL))

@@ -127,7 +127,7 @@ class Playlist:
         seen: dict[tuple[int, int], list[Path]] = {}
         for path in paths:
             with self._forgiven(path):
-                recordings = open_recordings(path, selection.sample_rate_hz, self._report)
+                recordings = self._recordings(path, selection, expected)
                 size = path.stat().st_size
                 with path.open("rb") as file:
                     file.seek(size // 2)
@@ -139,6 +139,20 @@ class Playlist:
                 for recording in recordings:
                     with self._forgiven(recording.name):
                         yield _take(recording, size // len(recordings), selection, expected)
+
+    def _recordings(self, path: Path, selection: Selection, expected: Selection) -> list[Recording]:
+        """A rate gives the unit of a time column that has none, but only for the vibration."""
+        hint_hz = selection.sample_rate_hz
+        recordings = open_recordings(path, hint_hz, self._report)
+        first = recordings[0]
+        if first.has_times and len(recordings) == 1:
+            if not assign_roles(first, selection, expected).vibration:
+                hint_hz = None
+            elif not first.tracks[0].sample_rate_hz:
+                hint_hz = hint_hz or expected.sample_rate_hz
+        if hint_hz == selection.sample_rate_hz:
+            return recordings
+        return open_recordings(path, hint_hz, self._report)
 
     def _alike(self, takes: Sequence[Take]) -> list[Take]:
         """The files that fit the layout which most of them have, with their channels in order."""

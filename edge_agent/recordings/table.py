@@ -68,11 +68,13 @@ class Table:
         return np.array(values, np.float64) * scale + offset
 
     def times_s(self, column: str | int) -> Floats:
-        """UTC seconds, from dates or Unix times. Every row must have one."""
+        """UTC seconds, from dates, Unix times or spreadsheet days. Every row must have one."""
         texts = self.texts(column)
         if not any(map(dates.has_date, texts[:20])):
             times_s = self.numbers(column)
             times_s = np.where(times_s > 1e11, times_s / 1000, times_s)
+            if dates.is_spreadsheet_date("date", times_s):
+                times_s = np.array(list(map(dates.spreadsheet_utc_s, times_s)))
         else:
             with blamed(self.path):
                 day_first = dates.is_day_first(texts[0], texts, self.path.name)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 G = "g"
 CELSIUS = "°C"
+_LONGEST_LABEL = 200
 _MPS2 = 1 / 9.80665
 
 _G_PER_UNIT = {
@@ -79,9 +80,13 @@ def is_unit(word: str) -> bool:
 def split_label(label: str) -> tuple[str, str]:
     """A column's name and unit, from ``deck [g]``, ``deck (m/s²)`` or ``deck_g``."""
     label = label.strip()
+    if len(label) > _LONGEST_LABEL:
+        return label, ""
     if match := re.fullmatch(r"(.*?\S)[\s_]*\[([^\[\]]*)\]", label):
         return (label, "") if match[2].isdigit() else (match[1], match[2].strip())
-    match = re.fullmatch(r"(.*\S)\s*\((.*)\)", label) or re.fullmatch(r"(.*\S) / (.*)", label)
+    match = re.fullmatch(r"(.*\S)\s*[(\uff08](.*)[)\uff09]", label) or re.fullmatch(
+        r"(.*\S) / (.*)", label
+    )
     if match and is_unit(match[2]):
         return match[1].rstrip("_"), match[2].strip()
     # A last letter may just as well number the sensor (deck_A ... deck_G), so the name must agree.

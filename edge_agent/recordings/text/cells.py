@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Sequence
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -30,6 +31,10 @@ def number(cell: str, decimal: str) -> float | None:
             return float(cell.replace(decimal, ".").replace("\u2212", "-"))
         except ValueError:
             pass
+    if (usual := unicodedata.normalize("NFKC", cell)) != cell:
+        return number(usual, decimal)
+    if match := re.fullmatch(r"\(([\d.,]+)\)|([\d.,]+)-", cell):
+        return number(f"-{match[1] or match[2]}", decimal)
     if _GROUPED[decimal].fullmatch(cell):
         return float(re.sub(rf"[^-\d{decimal}]", "", cell).replace(decimal, "."))
     return float("nan") if cell.lower() in _BLANKS else None

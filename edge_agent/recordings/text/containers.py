@@ -1,5 +1,6 @@
 """Text on its own, gzipped or in a zip file."""
 
+import codecs
 import gzip
 import io
 import zipfile
@@ -7,19 +8,21 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
-
-from charset_normalizer import from_bytes
+from typing import Any
 
 from edge_agent.recordings.recording import UnreadableError
 
 MAX_LINE = 1 << 20
+EMPTY = "is empty; check that the logger wrote it and that it was copied"
+NOT_TEXT = "is not text, nor any format that can be read; export it as CSV"
 
 
 def _encoding(head: bytes) -> str:
+    from charset_normalizer import from_bytes
+
     match = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
     if match is None:
-        raise UnreadableError("is not text, nor any format that can be read; export it as CSV")
+        raise UnreadableError(NOT_TEXT)
     return match.encoding
 
 
@@ -33,7 +36,7 @@ class TextFile:
         return f"{self.path}:{self.member}" if self.member else str(self.path)
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[IO[bytes], Callable[[], float]]]:
+    def _opened(self) -> Iterator[tuple[Any, Callable[[], float]]]:
         """The bytes, and the share of them read so far."""
         with ExitStack() as stack:
             file = stack.enter_context(self.path.open("rb"))
@@ -44,7 +47,7 @@ class TextFile:
                 return
             size = max(1, self.path.stat().st_size)
             packed = file.peek(2).startswith(b"\x1f\x8b")
-            stream = cast("IO[bytes]", gzip.GzipFile(fileobj=file)) if packed else file
+            stream = gzip.GzipFile(fileobj=file) if packed else file
             yield stream, lambda: file.tell() / size
 
     def pieces(self, size: int) -> Generator[tuple[str, float], None, None]:
@@ -53,21 +56,49 @@ class TextFile:
         Only the last piece may lack its line end. A cut archive raises EOFError after it.
         """
         with self._opened() as (stream, done):
-            encoding = _encoding(stream.read(1 << 13))
-            stream.seek(0)
-            text = io.TextIOWrapper(stream, encoding, "replace")
-            text._CHUNK_SIZE = 1 << 16  # type: ignore[attr-defined]
-            while piece := text.read(size):
-                rest = text.readline(MAX_LINE)
-                if len(rest) == MAX_LINE and rest.strip("\0"):
-                    raise UnreadableError(f"has a line of more than {MAX_LINE} characters")
-                yield (piece + rest).removeprefix("\ufeff"), done()
+            parts = _parts(stream, size)
+            head = next(parts, b"")
+            decoder = codecs.getincrementaldecoder(_encoding(head[: 1 << 13]))("replace")
+            newlines = io.IncrementalNewlineDecoder(decoder, translate=True)
+            held = newlines.decode(head).removeprefix("\ufeff")
+            try:
+                for part in parts:
+                    end = held.rfind("\n") + 1
+                    if end:
+                        yield held[:end], done()
+                    # A logger that lost power may leave any number of zeros.
+                    rest = held[end:].rstrip("\0") + "\0" * held.endswith("\0")
+                    if len(rest) > MAX_LINE:
+                        raise UnreadableError(f"has a line of more than {MAX_LINE} characters")
+                    held = rest + newlines.decode(part)
+            except EOFError:
+                yield held[: held.rfind("\n") + 1], 1.0
+                raise
+            if held := held + newlines.decode(b"", final=True):
+                yield held, 1.0
+
+
+def _parts(stream: io.BufferedIOBase, size: int) -> Iterator[bytes]:
+    """Unlike ``read``, this gives what a cut archive holds before it raises EOFError."""
+    parts: list[bytes] = []
+    missing = size
+    try:
+        while part := stream.read1(missing):
+            parts.append(part)
+            if not (missing := missing - len(part)):
+                yield b"".join(parts)
+                parts, missing = [], size
+    except EOFError:
+        yield b"".join(parts)
+        raise
+    if parts:
+        yield b"".join(parts)
 
 
 def text_files(path: Path) -> list[TextFile]:
     """The file itself, or the members of a zip file."""
     with path.open("rb") as file:
-        if file.read(2) != b"PK" or file.read(1) > b"\x07":
+        if file.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
             return [TextFile(path)]
     with zipfile.ZipFile(path) as archive:
         names = [each.filename for each in archive.infolist() if not each.is_dir()]

@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 from typing import Literal
 
 from edge_agent.recordings.clock import is_time_name
 from edge_agent.recordings.dates import is_stamp
 from edge_agent.recordings.recording import MAX_CHANNELS, UnreadableError
 from edge_agent.recordings.text.cells import SEPARATORS, decimal_mark, number, split
+from edge_agent.recordings.text.preamble import stated_rate_hz
 from edge_agent.recordings.units import is_unit, split_label
 
 Kind = Literal["number", "stamp", "text", "blank"]
@@ -83,143 +85,131 @@ def _column_kinds(rows: Sequence[Sequence[Kind]]) -> list[Kind]:
     return kinds
 
 
-def _is_data(row: Sequence[Kind], kinds: Sequence[Kind]) -> bool:
-    pairs = list(zip(row, kinds, strict=False))
-    return (
-        2 * len(row) > sum(kind != "blank" for kind in kinds)
-        and any(own == kind and kind in ("number", "stamp") for own, kind in pairs)
-        and all(own in (kind, "blank") for own, kind in pairs if kind in ("number", "stamp"))
-    )
+def _is_data(cells: Sequence[str], kinds: Sequence[Kind], decimal: str) -> bool:
+    """A spoilt value such as ``#DIV/0!`` or ``1.2x`` does not make a row a header."""
+    matches = 0
+    for cell, kind in zip(cells, kinds, strict=False):
+        if kind in ("number", "stamp"):
+            own = _kind(cell, decimal)
+            matches += own == kind
+            if own not in (kind, "blank") and not re.search(r"\d[.,]\d|^#[A-Z/0]+[!?]$", cell):
+                return False
+    return matches > 0 and 2 * len(cells) > sum(kind != "blank" for kind in kinds)
+
+
+def _first_row(
+    lines: Sequence[str], separator: str, decimal: str, kinds: Sequence[Kind]
+) -> int | None:
+    """Where the data begins. A few rows of numbers with a new heading under them are preamble."""
+    first, count = None, 0
+    width = sum(kind != "blank" for kind in kinds)
+    for index, line in enumerate(lines):
+        cells = split(line, separator)
+        if _is_data(cells, kinds, decimal):
+            first, count = index if first is None else first, count + 1
+            if count > _SAMPLE_ROWS // 2:
+                break
+        elif first is not None and len(lines) - index > count + 2 and line not in lines[:first]:
+            words = [cell for cell in cells if _kind(cell, decimal) == "text"]
+            if len(words) >= width and not (width == 1 and line.startswith("#")):
+                first, count = None, 0
+    return first
 
 
 def find_header(lines: Sequence[str], heading_rows: tuple[int, int] | None = None) -> Header:
     """Read the layout from a file's first lines. A format may fix those of names and units."""
-    filled = [index for index, line in enumerate(lines) if line.strip(' \t;,|"\0')]
-    sample = [lines[index] for index in filled[-_SAMPLE_ROWS:]]
+    sample = [*islice(filter(_is_filled, reversed(lines)), _SAMPLE_ROWS)][::-1]
     separator = _separator(lines, sample)
     rows = [split(line, separator) for line in sample]
     if max(map(len, rows), default=0) > MAX_CHANNELS:
         raise UnreadableError(f"has over {MAX_CHANNELS} columns; write a row for each sample")
     decimal = decimal_mark([cell for row in rows for cell in row])
-
-    def kinds_of(cells: Sequence[str]) -> list[Kind]:
-        return [_kind(cell, decimal) for cell in cells]
-
+    typed = [(row, [_kind(cell, decimal) for cell in row]) for row in rows]
     # In a short file the sample holds header lines too, so the last rows set the pattern.
-    numeric = [kinds for kinds in map(kinds_of, rows) if "number" in kinds]
-    if not numeric:
-        raise UnreadableError(_NO_TABLE)
-    kinds = _column_kinds(numeric[-max(3, len(numeric) // 4) :][::-1])
-    first, misses = None, 0
-    for index in filled:
-        if _is_data(kinds_of(split(lines[index], separator)), kinds):
-            first = index if first is None else first
-            misses -= 1
-            if misses < -12:
-                break
-        elif first is not None and _restarts(lines, filled, index, first, separator):
-            first, misses = None, 0
+    numeric = [own for _, own in typed if "number" in own]
+    kinds = _column_kinds(numeric[-max(3, len(numeric) // 4) :][::-1]) if numeric else []
+    first = _first_row(lines, separator, decimal, kinds) if numeric else None
     if first is None:
         raise UnreadableError(_NO_TABLE)
-    body = [split(lines[index], separator) for index in filled if index >= first][:1] + [
-        row for row in rows if _is_data(kinds_of(row), kinds)
-    ]
-    if _numbers_the_columns(body):
-        first += 1
-        body.pop(0)
-    kinds = _column_kinds([kinds_of(row) for row in body])
-    above = {index: split(lines[index], separator) for index in filled if index < first}
-    if separator == " ":
-        above = {index: _spaced_headings(lines[index], len(kinds)) for index in above}
+    body = [each for each in typed[-(len(lines) - first) :] if _is_data(each[0], kinds, decimal)]
+    first += _numbers_the_columns(split(lines[first], separator), [row for row, _ in body[1:]])
+    kinds = _column_kinds([own for _, own in body])
+    above = {
+        index: _spaced_headings(line, len(kinds)) if separator == " " else split(line, separator)
+        for index, line in enumerate(lines[:first])
+        if _is_filled(line)
+    }
     names_at, units_at = heading_rows or _heading_rows(above, kinds)
     columns = _columns(above.get(names_at, []), above.get(units_at, []), kinds)
-    widths = {len(row) for row in body[:-1] or body}
     preamble = tuple(lines[index] for index in above if index not in (names_at, units_at))
-    return Header(
-        separator, decimal, columns, first, preamble, widths.pop() if len(widths) == 1 else None
-    )
+    width, count = Counter(len(row) for row, _ in body).most_common(1)[0]
+    # Some loggers leave the last cells out unless they have a comment or a slow channel to write.
+    regular = count >= len(body) - 2 and all(each.kind == "text" for each in columns[width:])
+    return Header(separator, decimal, columns, first, preamble, width if regular else None)
 
 
-def _restarts(
-    lines: Sequence[str], filled: Sequence[int], index: int, first: int, separator: str
-) -> bool:
-    """Whether a line of words shows that the few numeric lines above it were still header."""
-    cells = [cell for cell in split(lines[index], separator) if cell]
-    words = all(_kind(cell, ".") == _kind(cell, ",") == "text" for cell in cells)
-    return words and filled[-1] - index > index - first
+def _is_filled(line: str) -> bool:
+    return bool(line.strip(' \t;,|"\0'))
 
 
-def _numbers_the_columns(body: Sequence[Sequence[str]]) -> bool:
+def _numbers_the_columns(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     """Whether the first row is the 0, 1, 2 that pandas writes over unnamed columns."""
-    cells = [cell for cell in body[0] if cell]
-    fractions = all(any("." in cell for cell in row) for row in body[1:] if row != body[0])
-    return len(body) > 2 and fractions and cells == [str(index) for index in range(len(cells))]
+    cells = [cell for cell in first if cell]
+    fractions = len(body) > 1 and all("." in "".join(row) for row in body)
+    return fractions and len(first) > 1 and cells == [str(index) for index in range(len(cells))]
 
 
 def _spaced_headings(line: str, width: int) -> list[str]:
     """Between spaces, a unit in brackets belongs to the name before it."""
     line = line.strip().lstrip("#% ")
-    for pattern in (r"\S+", r'"[^"]*"|\S+(?: ?[\[(][^\])]*[\])])?', r"\S+(?: \S+)*"):
+    for pattern in (r'"[^"]*"|\S+(?: ?[\[(][^\])]*[\])])?', r"\S+(?: \S+)*", r"\S+"):
         if len(cells := re.findall(pattern, line)) == width:
             return [cell.strip('"') for cell in cells]
     return [line]
 
 
+def _could_name(cells: Sequence[str], used: Sequence[int]) -> bool:
+    """Whether there is a word for every column but perhaps an index, and not a mere setting."""
+    named = [cells[index] for index in used if index < len(cells) and cells[index]]
+    setting = stated_rate_hz([" ".join(cells)]) or cells[0].endswith(":") or ": " in cells[0]
+    enough = len(named) >= max(1, len(used) - (not cells[0] or len(used) > 2))
+    return enough and not (setting and len(used) <= 2)
+
+
+def _holds_units(cells: Sequence[str], names: Sequence[str]) -> bool:
+    pairs = [(name, cell) for name, cell in zip(names, cells, strict=False) if cell]
+    known = [is_unit(cell) or bool(re.fullmatch(r"\[.*\]|\(.*\)", cell)) for _, cell in pairs]
+    if any(is_time_name(split_label(cell)[0]) and not is_unit(cell) for cell in cells):
+        return False
+    timed = any(is_time_name(name) and is_unit(cell) for name, cell in pairs)
+    return timed or 2 * sum(known) >= max(1, len(known))
+
+
 def _heading_rows(above: dict[int, list[str]], kinds: Sequence[Kind]) -> tuple[int, int]:
     """The lines that hold the names and the units, or -1."""
     used = [index for index, kind in enumerate(kinds) if kind != "blank"]
-
-    def cells(at: int) -> list[str]:
-        return [above[at][index] for index in used if index < len(above[at]) and above[at][index]]
-
-    def could_name(at: int) -> bool:
-        found = cells(at)
-        setting = len(used) < 3 and bool(found and re.search(r"[:=]($|\s*\d)", found[0]))
-        setting |= (
-            len(used) == 2 and len(found) == 2 and bool(re.search("rate|freq", found[0], re.I))
-        )
-        return (
-            len(found)
-            >= max(min(2, len(used)), len(used) - 1) - (at == max(above) and not above[at][0])
-            and not setting
-        )
-
-    def holds_units(at: int) -> bool:
-        known = [bool(is_unit(cell) or re.fullmatch(r"\[.*\]", cell)) for cell in cells(at)]
-        return any(known) and not any(is_time_name(c) and not is_unit(c) for c in cells(at))
-
-    nearest = list(above)[:-6:-1]
-    candidates = [at for at in nearest if could_name(at)]
-    for at in nearest:
-        before = [each for each in candidates if each < at]
-        if (
-            holds_units(at)
-            and before
-            and not any(
-                each > at and not holds_units(each) and len(set(cells(each))) == len(used)
-                for each in candidates
-            )
-        ):
-            sure = all(map(is_unit, cells(at))) or any(
-                is_time_name(split_label(name)[0]) and is_unit(unit)
-                for name, unit in zip(above[before[0]], above[at], strict=False)
-            )
-            if sure or 2 * sum(map(is_unit, cells(at))) >= len(cells(at)):
-                return before[0], at
-    return (candidates[0] if candidates else -1), -1
+    nearest = list(above)[:-7:-1]
+    for at, before in zip(nearest, [*nearest[1:], None], strict=False):
+        names = [] if before is None else above[before]
+        if before is not None and _could_name(names, used) and _holds_units(above[at], names):
+            return before, at
+        if _could_name(above[at], used):
+            return at, -1
+    return -1, -1
 
 
 def _columns(
     names: Sequence[str], units: Sequence[str], kinds: Sequence[Kind]
 ) -> tuple[Column, ...]:
     columns = []
-    for index, kind in enumerate(kinds):
-        heading = names[index] if index < len(names) else ""
-        heading = heading.lstrip("#% ") if index == 0 else heading
-        if not heading and kind == "blank":
-            kind = "text"
-        name, unit = split_label(heading or str(index))
-        if index < len(units) and units[index]:
-            unit = re.sub(r"^[\[(](.*)[\])]$", r"\1", units[index])
-        columns.append(Column(heading or name, name, unit, kind))
+    for index, (heading, unit, kind) in enumerate(zip_longest(names, units, kinds)):
+        # A trailing separator makes a column with neither a name nor values.
+        kind = kind or "blank"
+        kind = "text" if kind == "blank" and not heading else kind
+        # pandas writes its index under an empty name.
+        heading = "index" if index == 0 and heading == "" and kind == "number" else heading
+        heading = (heading or "").lstrip("#% " if index == 0 else "") or str(index)
+        name, own = split_label(heading)
+        unit = own or re.sub(r"^[\[(](.*)[\])]$", r"\1", unit or "")
+        columns.append(Column(heading, name, unit, kind))
     return tuple(columns)

@@ -1,7 +1,7 @@
 """A recording from delimited text, read a piece at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial, reduce
@@ -19,13 +19,13 @@ from edge_agent.recordings.clock import (
     settle_rate,
 )
 from edge_agent.recordings.recording import Chunk, Recording, Request, Track, UnreadableError
-from edge_agent.recordings.text.containers import TextFile
+from edge_agent.recordings.text.containers import EMPTY, NOT_TEXT, TextFile
 from edge_agent.recordings.text.header import Header
 from edge_agent.recordings.text.loggers import Dialect, dialect_of, lvm_segments
 from edge_agent.recordings.text.rows import RowParser, Rows, is_cut
 from edge_agent.signals import Floats
 
-_HEAD = 1 << 18
+_HEADS = (1 << 15, 1 << 21)
 _PIECE = 1 << 19
 _BULK_PIECE = 1 << 22
 
@@ -60,18 +60,28 @@ class Clock:
         return times_s
 
 
-def head_lines(file: TextFile) -> list[str]:
-    with closing(file.pieces(_HEAD)) as pieces:
+def open_text(file: TextFile, hint_hz: float | None) -> Recording:
+    """Most files show their layout and rate in a few hundred rows. The rest get a longer look."""
+    with suppress(UnreadableError):
+        recording, sure = _from_head(file, _HEADS[0], hint_hz)
+        if sure:
+            return recording
+    return _from_head(file, _HEADS[1], hint_hz)[0]
+
+
+def _head_lines(file: TextFile, size: int) -> list[str]:
+    with closing(file.pieces(size)) as pieces:
         text = next(pieces, ("", 0))[0].rstrip("\0")
     if "\0" in text[:1024]:
-        raise UnreadableError("is not text, nor any format that can be read; export it as CSV")
+        raise UnreadableError(NOT_TEXT)
     if not text.strip():
-        raise UnreadableError("is empty; check that the logger wrote it and that it was copied")
+        raise UnreadableError(EMPTY)
     return text.removesuffix("\n").split("\n")
 
 
-def open_text(file: TextFile, hint_hz: float | None) -> Recording:
-    lines = head_lines(file)
+def _from_head(file: TextFile, size: int, hint_hz: float | None) -> tuple[Recording, bool]:
+    """The recording, and whether a longer head would not describe it better."""
+    lines = _head_lines(file, size)
     stated = dialect_of(lines)
     header = stated.header
     columns = header.columns
@@ -87,19 +97,21 @@ def open_text(file: TextFile, hint_hz: float | None) -> Recording:
     values = dict(zip(numeric, head.numbers, strict=True))
     labels = [(columns[index].name, columns[index].unit) for index in numeric]
     column = find_time_column(labels, head.numbers, stated.sample_rate_hz or hint_hz)
-    clock, column_hz, start_s = Clock(), None, 0.0
     if column:
         column = replace(column, index=numeric.pop(column.index))
+    clock, times_s, column_hz = Clock(), np.zeros(1), None
     if stamps and not (column and column.sample_rate_hz):
         clock = _stamp_clock(file, stamps, head)
         times_s = clock.times_s(head, 0.0)
-        column_hz, start_s = rate_of(times_s), float(times_s[np.isfinite(times_s)][0])
+        column_hz = rate_of(times_s)
     elif column:
         clock, column_hz = Clock(column, epoch_s=column.epoch_s), column.sample_rate_hz
         times_s = column.seconds(values[column.index])
-        start_s = float(times_s[np.isfinite(times_s)][0])
-        if stamps and column.epoch_s is None:
-            stated = replace(stated, start=_first_stamp(head))
+        stated = replace(stated, start=_first_stamp(head)) if stamps else stated
+    times_s = times_s[np.isfinite(times_s)]
+    start_s = float(times_s[0])
+    exact = len(times_s) < 2 or np.ptp(np.diff(times_s)) < 1e-4 * np.ptp(times_s)
+    sure = sum(map(len, lines)) < size // 2 or (len(body) > 100 and bool(exact))
     rate_hz = settle_rate(stated.sample_rate_hz, column_hz, hint_hz)
     tracks = tuple(
         Track(
@@ -117,7 +129,7 @@ def open_text(file: TextFile, hint_hz: float | None) -> Recording:
     )
     reader = partial(_read, file, stated, clock, numeric)
     recording = Recording(file.name, stated.format, tracks, reader, has_times=bool(clock))
-    return _dated(recording, clock, stated.start, start_s)
+    return _dated(recording, clock, stated.start, start_s), sure
 
 
 def _stamp_columns(header: Header) -> tuple[int, ...]:
@@ -126,13 +138,18 @@ def _stamp_columns(header: Header) -> tuple[int, ...]:
 
 
 def _first_stamp(head: Rows) -> str:
-    texts = [column[0].decode("latin-1").strip() for column in head.stamps]
-    return " ".join(texts) if dates.is_stamp(" ".join(texts)) else texts[0]
+    """The first row's date and time, from one column or two."""
+    for row in zip(*head.stamps, strict=True):
+        texts = [cell.decode("latin-1").strip() for cell in row]
+        for text in (" ".join(texts), texts[0]):
+            if dates.is_stamp(text):
+                return text
+    raise UnreadableError("has no readable time in its first rows")
 
 
 def _stamp_clock(file: TextFile, stamps: tuple[int, ...], head: Rows) -> Clock:
     first = _first_stamp(head)
-    if len(stamps) == 2 and first == head.stamps[0][0].decode("latin-1").strip():
+    if len(stamps) == 2 and first.encode() in np.char.strip(head.stamps[0][:100]):
         stamps = stamps[:1]
         head.stamps.pop()
     with closing(file.pieces(_PIECE)) as pieces:

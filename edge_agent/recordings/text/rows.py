@@ -20,6 +20,7 @@ from edge_agent.recordings.text.header import Header
 from edge_agent.signals import Floats
 
 _STAMP_BYTES = 40
+_REMARK = re.compile(r"#(?![A-Z/0]+[!?]$|N/A)|%|//|(?i:total|sum|mean|average|min|max)")
 _HAS_POLARS = find_spec("polars") is not None
 
 
@@ -43,9 +44,12 @@ class RowParser:
     def parse(self, text: str) -> Rows:
         """``text`` is whole lines."""
         header = self._header
-        # A dotted date would pass for a number with a decimal point, so only quotes need care.
         if header.decimal == "," and header.separator == ",":
             return self._carefully(text)
+        # A row of totals has numbers, so a fast parser would take it for a sample.
+        body, _, last = text[-4096:].rstrip().rpartition("\n")
+        if body and _REMARK.match(last):
+            text = text[: text.rindex(last)]
         plain = text.replace(",", ".") if header.decimal == "," else text
         if self._bulk:
             with suppress(ValueError):
@@ -148,7 +152,7 @@ class RowParser:
 
     def _is_sample(self, cells: Sequence[str]) -> bool:
         """Empty rows, comments, totals and a repeated header are not."""
-        if cells[0].startswith(("#", "%", "//")) and not cells[0].endswith(("!", "?", "/A")):
+        if _REMARK.match(cells[0]):
             return False
         return any(
             cell and (number(cell, self._header.decimal) is not None or is_stamp(cell))
@@ -163,10 +167,8 @@ def is_cut(last: str, before: Sequence[str], header: Header) -> bool:
     if not any(cells) or not rows:
         return False
     if len(cells) < min(map(len, rows)):
-        return any(
-            cell and (number(cell, header.decimal) is not None or cell[0] in "-0123456789")
-            for cell in cells[:1] + cells[1:2]
-        )
+        # A closing remark is short too, but begins with a word.
+        return bool(re.match(r"[-+.\d]", cells[0] or cells[-1]))
     others = [row[len(cells) - 1] for row in rows]
     values = [number(cell, header.decimal) if cell else None for cell in others]
     known = [abs(value) for value in values if value is not None]

@@ -1,0 +1,99 @@
+"""What the service relies on, asked of every source."""
+
+from contextlib import closing
+from threading import Event
+
+import numpy as np
+import pytest
+
+from edge_agent.errors import UserError
+from edge_agent.recordings import Selection
+from edge_agent.settings import Settings
+from edge_agent.sources import open_source
+from tests.gateway.fake_mcc import fit_hats
+from tests.gateway.fake_ni import FakeNi
+from tests.recordings.files import noise, tdms
+
+
+def opened(section):
+    settings = Settings.model_validate({"site": "bridge", "gateway": "pier", "source": section})
+    return open_source(settings, Selection())
+
+
+@pytest.fixture(params=["replay", "simulator", "ni", "mcc"])
+def section(request, tmp_path):
+    if request.param == "replay":
+        path = tdms(tmp_path / "a.tdms", noise(2, 60_000), temperatures=np.full(600, 9.0))
+        yield {"type": "replay", "files": [path], "speed": 10}
+    elif request.param == "simulator":
+        yield {"type": "simulator", "speed": 10}
+    elif request.param == "ni":
+        with FakeNi(speed=10) as daq:
+            yield daq.settings()
+    else:
+        yield fit_hats().settings()
+
+
+def test_blocks_fit_the_layout(section):
+    """The layout is known beforehand, and blocks and temperatures keep to it."""
+    source = opened(section)
+    layout = source.layout
+    assert layout.simulated == (section["type"] in ("replay", "simulator"))
+    assert len(set(layout.names)) == len(layout.channels) > 0
+    assert layout.temperatures
+    seconds, read = 0.0, set()
+    with closing(source.blocks(Event())) as blocks:
+        while seconds < 3 or len(read) < len(layout.temperatures):
+            block = next(blocks)
+            assert block.samples.dtype == np.float32
+            assert block.samples.shape[0] == len(layout.channels)
+            assert block.samples.size
+            assert np.isfinite(block.samples).all()
+            assert block.sample_rate_hz >= layout.sample_rate_hz
+            assert block.gap_s is None or block.gap_s >= 0
+            assert len(block.temperatures) in (0, len(layout.temperatures))
+            for row, readings in enumerate(block.temperatures):
+                assert readings.offsets_s.shape == readings.values_c.shape
+                assert (np.diff(readings.offsets_s) > 0).all()
+                assert (np.abs(readings.values_c) < 100).all()
+                read |= {row} if len(readings.values_c) else set()
+            seconds += block.duration_s
+            assert seconds < 300
+
+
+def test_blocks_are_never_written_again(section):
+    """A block that was handed over stays as it is while later ones are made."""
+    with closing(opened(section).blocks(Event())) as blocks:
+        first = next(blocks)
+        copy = first.samples.copy()
+        for _ in range(3):
+            next(blocks)
+    np.testing.assert_array_equal(first.samples, copy)
+
+
+def test_stop_ends_the_blocks(section):
+    """Once told to stop, a source ends within a block or two."""
+    stop = Event()
+    blocks = opened(section).blocks(stop)
+    next(blocks)
+    stop.set()
+    assert len(list(zip(range(10), blocks, strict=False))) <= 2
+
+
+def test_replay_patterns_and_losses(tmp_path):
+    """Patterns match in counting order, a cut file is trouble, and no match is an error."""
+    folder = tmp_path / "day [1]"
+    folder.mkdir()
+    values = noise(2, 600)
+    for number, part in zip((2, 9, 10), np.split(values, 3, axis=1), strict=True):
+        np.save(folder / f"part{number}.npy", part.T.copy())
+    last = folder / "part10.npy"
+    last.write_bytes(last.read_bytes()[:-16])
+    section = {"type": "replay", "files": [folder / "*.npy"], "speed": 0, "sample_rate_hz": 100}
+    source = opened(section)
+    assert source.trouble is None
+    samples = np.hstack([block.samples for block in source.blocks(Event())])
+    np.testing.assert_array_equal(samples, values[:, :-1].astype(np.float32))
+    assert "part10.npy: is cut off" in source.trouble
+    with pytest.raises(UserError, match="nothing matches"):
+        opened(section | {"files": [folder / "*.tdms"]})
