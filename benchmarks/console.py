@@ -46,15 +46,25 @@ def console(broker, folder):
             run.terminate()
 
 
-def opening_s(browser, url, selector):
-    """Each round starts with an empty cache."""
-    times_s = []
+def report_opening(what, at_most, browser, server, url, selector):
+    """Each round starts with an empty cache. The CPU time holds on a busy machine too."""
+    times_s, work_s = [], []
     for _ in range(ROUNDS):
         page = browser.new_page(viewport={"width": 1280, "height": 900})
+        thread = page.context.new_cdp_session(page)
+        thread.send("Performance.enable", {"timeDomain": "threadTicks"})
+        began_s = cpu_s(server)
         page.goto(url)
         times_s.append(page.evaluate(SHOWN, selector)[0])
+        metrics = {m["name"]: m["value"] for m in thread.send("Performance.getMetrics")["metrics"]}
+        work_s.append(cpu_s(server) - began_s + metrics["ThreadTime"])
         page.close()
-    return statistics.median(times_s)
+    report(f"{what}, median", statistics.median(times_s), "s", at_most=at_most)
+    report(f"{what}, console and page's main thread", statistics.median(work_s), "CPU-s")
+
+
+def cpu_s(process):
+    return sum(process.cpu_times()[:2])
 
 
 def fleet(browser, broker, folder):
@@ -81,12 +91,12 @@ def fleet(browser, broker, folder):
             send(story.status(), states[story], story.baseline())
         traffic = threading.Thread(target=routine, daemon=True)
         traffic.start()
-        opened_s = opening_s(browser, url, f"#fleet li:nth-child({GATEWAYS})")
-        report("fleet view opens, median", opened_s, "s", at_most=1)
+        last_row = f"#fleet li:nth-child({GATEWAYS})"
+        report_opening("fleet view opens", 1, browser, process, url, last_row)
 
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.goto(url)
-        delays_s, began_s, began_cpu_s = [], time.monotonic(), sum(process.cpu_times()[:2])
+        delays_s, began_s, began_cpu_s = [], time.monotonic(), cpu_s(process)
         for index, story in enumerate(stories[25::50]):
             time.sleep(0.5 + index / 100)
             with numbering:
@@ -95,7 +105,7 @@ def fleet(browser, broker, folder):
                 send(alarm, states[story])
             row = f'li.damaged[id$="/{story.names["gateway"]}"] .chip'
             delays_s.append(page.evaluate(SHOWN, row)[1] - sent_s)
-        busy = (sum(process.cpu_times()[:2]) - began_cpu_s) / (time.monotonic() - began_s)
+        busy = (cpu_s(process) - began_cpu_s) / (time.monotonic() - began_s)
         report("alarm to page, median", statistics.median(delays_s), "s")
         report(f"alarm to page, worst of {len(delays_s)}", max(delays_s), "s", at_most=1)
         report("console's load meanwhile", 100 * busy, "% of a core")
@@ -140,10 +150,9 @@ def year(browser, broker, folder):
     report("intake", YEAR_MINUTES / intake_s, "summaries a CPU-second")
     report("a year's history", (folder / "console.db").stat().st_size / 1e6, "MB")
     report("a year's report and CSV", report_s, "CPU-s")
-    with console(broker, folder) as (url, _):
+    with console(broker, folder) as (url, process):
         address = f"{url}bridge?gateway=shm/river/pier-2&period=year"
-        plotted_s = opening_s(browser, address, "#charts[data-drawn] .plot")
-    report("a year plots, median", plotted_s, "s", at_most=2)
+        report_opening("a year plots", 2, browser, process, address, "#charts[data-drawn] .plot")
 
 
 def main():

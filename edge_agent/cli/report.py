@@ -1,5 +1,6 @@
 """``edge-agent report``."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +34,9 @@ def report(
 
     log_to_stderr()
     start, end = report_period(since, until)
-    messages = read_history(state_folder(config), start, end, standing=True)
-    spreadsheet = write_report(messages, output, since=start, until=end)
+    # The summary that covers the period's last seconds ends a little after it.
+    messages = read_history(
+        state_folder(config), start, end and end + timedelta(hours=1), standing=True
+    )
+    spreadsheet = write_report(messages, output, since=start, until=end, now=datetime.now(UTC))
     print(f"Wrote {output} and {spreadsheet}")

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import hmac
-import ipaddress
+import re
 import secrets
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edge_agent.errors import UserError
 from edge_agent.files import replacing
+from edge_agent.settings.mqtt import is_loopback
 
 MIN_PASSWORD = 10
 MAX_BODY_BYTES = 32_000
@@ -25,13 +26,6 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _stretch(password: str, salt: str) -> str:
@@ -106,7 +100,7 @@ class Guard:
     async def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         scope["user"] = None
-        host = headers.get("host", "")
+        host = re.sub(r":\d+$", "", headers.get("host", "")).strip("[]")
         # Deleting the file must lock everyone out, not let everyone in.
         if self._had_users or self._users.path.exists():
             if "authorization" in headers:
@@ -115,7 +109,7 @@ class Guard:
                 asked = {"www-authenticate": 'Basic realm="edge-agent console", charset="UTF-8"'}
                 return PlainTextResponse("Log in to use the console.", 401, asked)
         # DNS rebinding gives another site's name this address, but not this name or a password.
-        elif not is_loopback(host if host.endswith("]") else host.rpartition(":")[0] or host):
+        elif not is_loopback(host):
             return PlainTextResponse("Without logins the console answers only to localhost.", 403)
         if scope["method"] in ("GET", "HEAD"):
             return None

@@ -133,11 +133,12 @@ def chart(
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"}
     if all(trace.get("mode") != "markers" for trace in data):
         legend["itemsizing"] = "trace"
+    top_px = 34 if layout.setdefault("showlegend", len(named) > 2) else 4
     look = {
-        "height": 80 + panel_px * len(panels),
-        "margin": {"l": 62, "r": 12, "t": 8, "b": 36},
+        "height": top_px + 64 + panel_px * len(panels),
+        # Plotly draws a chart all over again for each margin that proves too small.
+        "margin": {"l": 70, "r": 14, "t": top_px, "b": 64},
         "font": {"family": _FONT, "size": 12, "color": INK},
-        "showlegend": len(named) > 2,
         "legend": {"itemsizing": "constant", **legend},
         # Keeps the reader's zoom when a live chart is drawn again.
         "uirevision": title,

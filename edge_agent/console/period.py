@@ -18,9 +18,7 @@ def report_period(since: str | None, until: str | None) -> tuple[datetime | None
     if start and end and start >= end:
         raise UserError(f"--since {since} is not before --until {until}; swap them")
     # What has not happened yet is no gap.
-    if end and end > now and not (start and start > now):
-        end = now
-    return start, end
+    return start, None if end and end > now else end
 
 
 def _time(option: str, text: str, now: datetime) -> datetime:

@@ -86,7 +86,7 @@ class HistoryCharts:
             traces += _row(condition.capitalize(), runs, colour)
         traces += _row("No data", self._gaps, "#8b949e")
         rows = axis(type="category", autorange="reversed", fixedrange=True)
-        size = {"panel_px": 22 * len(traces), "wide": True, "showlegend": False}
+        size = {"panel_px": 14 + 20 * len(traces), "wide": True, "showlegend": False}
         return self._over_time("Condition", (rows, traces), barmode="overlay", **size)
 
     def _frequencies(self, modes: list[str]) -> Chart:
@@ -140,7 +140,7 @@ class HistoryCharts:
             axis("Temperature (°C)"),
             *panels,
             caption="Each point is one window."
-            + " The band is the latest one." * bool(self._bands),
+            + " The band is the latest learned." * bool(self._bands),
             panel_px=_mode_px(modes),
         )
 

@@ -13,7 +13,7 @@ from edge_agent.console.document import Block, Facts, Heading, SignOff, Table, T
 from edge_agent.console.plots import HistoryCharts
 from edge_agent.console.ranges import Ranges
 from edge_agent.console.spreadsheet import Spreadsheet
-from edge_agent.console.trends import GAP_S, Bucket, Trend, gaps
+from edge_agent.console.trends import GAP_S, PENDING_S, Bucket, Trend, gaps
 from edge_agent.console.wording import (
     alarm_title,
     handling,
@@ -46,17 +46,19 @@ def write_report(
     *,
     since: datetime | None = None,
     until: datetime | None = None,
+    now: datetime | None = None,
 ) -> Path:
     """Write the report and return the path of its CSV. ``messages`` is read once, as it comes.
 
     Time from ``since`` to ``until`` that no summary covers counts as a gap. Without them the
-    period is that of the messages. Those from before ``since`` say how things stood at its start.
+    period is that of the messages, or runs to ``now`` if a live gateway has fallen silent.
+    Messages from before ``since`` say how things stood at the start.
     """
     if out_html.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"{out_html}: a report is an HTML file; end its name in .html")
     out_csv = out_html.with_suffix(".csv")
     _refuse_foreign(out_csv)
-    record = _Record(since, until)
+    record = _Record(since, until, now)
     out_html.parent.mkdir(parents=True, exist_ok=True)
     # The system's temporary folder may be in memory, which a gateway has little of.
     with TemporaryFile(dir=out_html.parent) as spool:
@@ -90,9 +92,12 @@ def _refuse_foreign(out_csv: Path) -> None:
 class _Record:
     """What a report needs of the messages, in memory that does not grow with the summaries."""
 
-    def __init__(self, since: datetime | None, until: datetime | None) -> None:
+    def __init__(
+        self, since: datetime | None, until: datetime | None, now: datetime | None
+    ) -> None:
         self.since_s = since.timestamp() if since else -math.inf
         self.until_s = until.timestamp() if until else math.inf
+        self._now_s = now.timestamp() if now else -math.inf
         self.source: Message | None = None
         self.simulated = False
         self.seen: defaultdict[str, Ranges] = defaultdict(Ranges)
@@ -106,7 +111,9 @@ class _Record:
     def take(self, message: Durable | Assessment) -> bool:
         """Whether the message is new and inside the period."""
         time_s = start_s = message.time.timestamp()
-        if time_s > self.until_s:
+        if isinstance(message, Summary):
+            start_s -= message.duration_s
+        if time_s > self.until_s and start_s >= self.until_s:
             return False
         if isinstance(message, Durable) and message.seq:
             if message.seq in self.seen[message.stream]:
@@ -119,9 +126,10 @@ class _Record:
         if time_s < self.since_s:
             return False
         if isinstance(message, Summary):
-            start_s -= message.duration_s
             self._cover(start_s, time_s)
-            self.seconds[message.condition] += time_s - max(start_s, self.since_s)
+            self.seconds[message.condition] += min(time_s, self.until_s) - max(
+                start_s, self.since_s
+            )
             self.trend.add(Bucket.of(message))
         elif isinstance(message, Assessment):
             self.windows[message.detector, message.condition, message.label or ""] += 1
@@ -137,7 +145,11 @@ class _Record:
     @property
     def period_s(self) -> tuple[float, float]:
         start_s = self.since_s if math.isfinite(self.since_s) else self._first_s
-        end_s = self.until_s if math.isfinite(self.until_s) else max(self._last_s, start_s)
+        end_s = max(self._last_s, start_s)
+        if math.isfinite(self.until_s):
+            end_s = self.until_s
+        elif not self.simulated and self._now_s - self._last_s > PENDING_S:
+            end_s = self._now_s
         return min(start_s, end_s), end_s
 
     @property

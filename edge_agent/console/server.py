@@ -18,12 +18,12 @@ from edge_agent.errors import UserError, needs_extra
 from edge_agent.settings import Settings
 from edge_agent.settings.base import Section
 from edge_agent.settings.loading import load_section
-from edge_agent.settings.mqtt import MqttSettings
+from edge_agent.settings.mqtt import MqttSettings, is_loopback
 
 with needs_extra("console", "The console"):
     import uvicorn
 
-    from edge_agent.console.access import Users, is_loopback
+    from edge_agent.console.access import Users
     from edge_agent.console.web import make_app
 
 __all__ = ["Exposure", "Users", "broker_settings", "default_folder", "forget", "running_console"]
@@ -143,7 +143,7 @@ def _refuse_unsafe(exposure: Exposure, users: Users) -> None:
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host.strip("[]"), port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         raise UserError(

@@ -15,6 +15,8 @@ MAX_SERIES = 500
 MAX_MODES = 30
 GAP_S = 2.0
 """A shorter time between two summaries is the clock's jitter."""
+PENDING_S = 180
+"""This soon after the last summary, the next is still being gathered: no gap yet."""
 _PLOTTED = ("temperature", "rms:", "probabilities:", "frequency_hz:mode", "expected_hz:mode")
 # To 1, 2, 10 and 30 minutes, and 1, 3, 6, 12 and 24 hours. Other widths beat with the day's cycle.
 _WIDENINGS = (60, 2, 5, 3, 2, 3)

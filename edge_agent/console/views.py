@@ -13,6 +13,7 @@ from edge_agent.console.document import TEMPLATES, Facts, Table
 from edge_agent.console.fleet import MAX_GATEWAYS, Fleet
 from edge_agent.console.gateway import SEVERITIES, WORST_FIRST, Gateway, Verdict
 from edge_agent.console.wording import NOTHING, alarm_title, handling, moment, number, span
+from edge_agent.pipeline.alarms import LATCHING
 from edge_agent.pipeline.messages import Alarm, Change, State
 
 Context = dict[str, Any]
@@ -30,6 +31,7 @@ class Chip(NamedTuple):
     severity: str
     handling: str
     confidence: float | None
+    latching: bool
 
 
 class Row(NamedTuple):
@@ -50,8 +52,8 @@ class Row(NamedTuple):
 
     def rank(self) -> tuple[Any, ...]:
         worst = max((SEVERITIES.index(chip.severity) for chip in self.chips), default=-1)
-        # A bridge with an open alarm, such as an impact, outranks any that is merely silent.
-        urgent = worst > 0 or self.verdict.shown == "damaged"
+        # A bridge that has been struck outranks any that is merely silent.
+        urgent = self.verdict.shown == "damaged" or any(chip.latching for chip in self.chips)
         shown = WORST_FIRST.index(self.verdict.shown)
         calling = any(chip.handling == "unacknowledged" for chip in self.chips)
         return not urgent, shown, self.simulated, -worst, not calling, self.site, self.name
@@ -65,7 +67,8 @@ def _url(path: str, key: str, stream: str = "", episode: str = "") -> str:
 
 def _chip(gateway: Gateway, alarm: Alarm) -> Chip:
     url = _url("alarm", gateway.key, alarm.stream, alarm.episode)
-    return Chip(url, alarm_title(alarm), alarm.severity, handling(alarm), alarm.confidence)
+    title, latching = alarm_title(alarm), alarm.type in LATCHING
+    return Chip(url, title, alarm.severity, handling(alarm), alarm.confidence, latching)
 
 
 def _row(fleet: Fleet, gateway: Gateway) -> Row:

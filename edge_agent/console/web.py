@@ -23,7 +23,7 @@ from edge_agent.console.document import STATIC, TEMPLATES, packed_plotly
 from edge_agent.console.fleet import Fleet
 from edge_agent.console.gateway import Gateway
 from edge_agent.console.plots import HistoryCharts
-from edge_agent.console.trends import Trend
+from edge_agent.console.trends import PENDING_S, Trend
 from edge_agent.console.waveforms import read_waveform, waveform_charts
 from edge_agent.errors import UserError
 from edge_agent.pipeline.messages import Alarm, Waveform
@@ -131,7 +131,7 @@ class _Pages:
             summary, baseline = gateway.stream.summary, gateway.stream.baseline
             end_s = summary.time.timestamp() if summary else time.time()
             # A live gateway's silence since its last summary is a gap too. Replays keep own time.
-            if not gateway.simulated and time.time() - end_s > 300:
+            if not gateway.simulated and time.time() - end_s > PENDING_S:
                 end_s = time.time() // 60 * 60
             tag = f'"{self._run}-{gateway.revision}-{end_s}"'
             if _unchanged(request, tag):

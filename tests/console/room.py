@@ -53,12 +53,14 @@ class Room:
 
     def publish(self, topic, payload, retain=False):
         wait_until(self.wire.client.is_connected)
-        self.wire.client.publish(topic, payload, qos=1, retain=retain).wait_for_publish(60)
+        self._last = self.wire.client.publish(topic, payload, qos=1, retain=retain)
 
     def send(self, *messages, root=None, retain=False):
         for message in messages:
             topic = message.topic(root or ("shm-sim" if message.simulated else "shm"))
             self.publish(topic, message.model_dump_json(), retain)
+        if messages:
+            self._last.wait_for_publish(60)
 
     def hear(self, *messages, **options):
         """Send, and wait until the console has handled everything so far."""

@@ -229,3 +229,14 @@ def test_a_failing_disk_costs_history_alone(room):
     room.hear(Story().alarm())
     assert room.row().startswith("Damaged")
     assert "cannot save its history: disk is full" in room.text(f"/alarm?{ALARM}")
+
+
+def test_a_large_fleets_retained_alarms_all_arrive(room):
+    """They are more than the 1,000 messages that a default Mosquitto queues for one client."""
+    room.stop()
+    for story in (Story(f"pier-{n}") for n in range(12)):
+        alarms = [story.alarm(type="sensor", channel=f"a{n}", episode=f"e{n}") for n in range(100)]
+        room.send(*alarms, retain=True)
+    room.start()
+    room.hear()
+    assert "1200 unacknowledged" in room.text()

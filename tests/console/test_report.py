@@ -54,6 +54,19 @@ def test_a_gateway_that_fell_silent_is_not_reported_healthy(tmp_path):
     text, _, _ = reported(tmp_path, messages, since=utc(START_S), until=utc(START_S + 36000))
     assert "Condition at the end Unknown Data availability 10.0 %" in text
     assert "Simulated or replayed data" in text
+    live = [message.model_copy(update={"simulated": False}) for message in messages]
+    assert (
+        "Unknown Data availability 10.0 %" in reported(tmp_path, live, now=utc(START_S + 36000))[0]
+    )
+
+
+def test_a_period_that_cuts_through_summaries_has_no_gap_at_its_ends(tmp_path):
+    """Only the seconds inside it count."""
+    story = Story()
+    messages = [story.state(), *(story.summary() for _ in range(60))]
+    text, _, _ = reported(tmp_path, messages, since=utc(START_S + 90), until=utc(START_S + 690))
+    assert "Healthy 10 min 100.0 %" in text
+    assert "There are no gaps" in text
 
 
 def test_alarms_come_with_their_handling(tmp_path):
@@ -104,7 +117,7 @@ def test_periods_are_read_as_people_type_them():
     assert report_period("2024-03-01", "2024-03-31") == march
     assert report_period(" 2024/3/1 00:00 utc", "2024-04-01t02:00+02:00") == march
     start, end = report_period("2D", "2400-01-01")
-    assert (end - start).total_seconds() == 2 * 86400
+    assert ((datetime.now(UTC) - start).days, end) == (2, None)
     for since, until in (("01/03/2024", None), ("2024-13-01", None), ("1d", "2d")):
         with pytest.raises(UserError, match="--since"):
             report_period(since, until)

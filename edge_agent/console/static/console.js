@@ -11,6 +11,9 @@ const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 // Fetch refuses an address that holds a login, which a bookmark may.
 const here = location.origin + location.pathname + location.search;
 
+// A browser that is set to block storage throws on the mere mention of it.
+const memory = navigator.cookieEnabled ? localStorage : {};
+
 // Makes `shown` like `wanted`, touching only what differs, so that focus and typing survive.
 function patch(shown, wanted) {
   if (shown.nodeType !== Node.ELEMENT_NODE) {
@@ -170,7 +173,7 @@ async function operate(action) {
   const [form, output] = [byId("order"), byId("outcome")];
   const { by, note, duration_s } = Object.fromEntries(new FormData(form));
   if (action === "reset" && by && note && !confirm("Reset this alarm? Do so only after inspection.")) return;
-  localStorage.operator = by;
+  memory.operator = by;
   const order = { action, by, note, duration_s: action === "shelve" ? Number(duration_s) : null };
   const response = await post(`command?${form.dataset.query}`, output, JSON.stringify(order));
   if (!response) return;
@@ -209,7 +212,7 @@ setInterval(watch, 250);
 setInterval(() => stampAges(document), 10000);
 
 stampAges(document);
-if (byId("by") && !byId("by").readOnly) byId("by").value = localStorage.operator ?? "";
+if (byId("by") && !byId("by").readOnly) byId("by").value = memory.operator ?? "";
 followPage();
 if (byId("charts")) followCharts(byId("charts"));
 // A link on another site must not make a gateway spend its data.
