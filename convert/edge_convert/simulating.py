@@ -1,7 +1,7 @@
 """Writes simulated recordings, and the manifest that labels them."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ from edge_agent.signals import Block
 from edge_agent.simulation import Bridge, Girder, Structure, simulate
 from edge_agent.simulation.girder import HEAT_RANGE_C, Excitation, Heat
 from edge_agent.simulation.weather import DAY_S
+from edge_convert.progress import track
 
 START = datetime(2025, 1, 1, tzinfo=UTC)
 _MOST_SECONDS = 366 * DAY_S
@@ -73,7 +74,7 @@ def bridge_records(
     bridge = Bridge(seed, design=design)
     labels = _labels(bridge, states, runs * seconds)
     slot_s = days * DAY_S / (runs * len(labels))
-    if slot_s < seconds:
+    if not slot_s >= seconds:
         raise UserError(f"the records do not fit in {days:g} days; raise --days or ask for fewer")
     rng = np.random.default_rng(seed)
     records: list[Record] = []
@@ -98,18 +99,14 @@ def _labels(structure: Structure, wanted: Sequence[str] | None, seconds_each: fl
     return list(dict.fromkeys(labels))
 
 
-def write_records(
-    records: Sequence[Record],
-    folder: Path,
-    progress: Callable[[Sequence[Record]], Iterable[Record]] = iter,
-) -> Path:
+def write_records(records: Sequence[Record], folder: Path) -> Path:
     """Write a TDMS file for each record and, last, the manifest, whose path is returned."""
     folder.mkdir(parents=True, exist_ok=True)
     manifest = folder / "manifest.csv"
     if manifest.exists() or any(folder.glob("*.tdms")):
         raise UserError(f"{folder} already holds recordings; name a new or empty folder")
     rows = [("file", "label", "group", "severity", "location")]
-    for record in progress(records):
+    for record in track(records, "Simulating"):
         name = f"{datetime.fromtimestamp(record.start_s, UTC):%Y%m%dT%H%M%S}-{record.state}.tdms"
         scene = [StoryEvent(state=record.state, temperature_c=record.temperature_c)]
         blocks = simulate(

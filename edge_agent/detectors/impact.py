@@ -19,6 +19,7 @@ _HOP_S = 0.25
 _SPAN_HOPS = 4
 _BACKGROUND_HOPS = 240
 _BACKGROUND_SAMPLES_A_HOP = 6
+_ROUGH_SAMPLES = 30
 _MAD_TO_RMS = 1.4826
 _LASTING_SAMPLES = 5
 _CALM_S = 5.0
@@ -133,7 +134,9 @@ class ImpactTrigger:
         if not self._is_lively(span):
             return None
         offsets, backgrounds = self._background(start)
-        limits = np.maximum(self._settings.level_g, self._settings.ratio * backgrounds)
+        # In the first seconds the background is known only roughly.
+        ratio = self._settings.ratio * (1 + _ROUGH_SAMPLES * self._stride / start)
+        limits = np.maximum(self._settings.level_g, ratio * backgrounds)
         swings = span - offsets[:, None]
         over = np.abs(swings) >= limits[:, None]
         rows = np.flatnonzero(over.any(axis=1))
@@ -142,7 +145,7 @@ class ImpactTrigger:
         pulses = [row for row in rows if _returns(swings[row], limits[row])]
         wide = np.count_nonzero(over[pulses].sum(axis=1) >= _LASTING_SAMPLES)
         if not (
-            together(max(clipped, wide), len(span))
+            together(int(max(clipped, wide)), len(span))
             or any(_rings(swings[row], limits[row]) for row in pulses)
         ):
             return None
@@ -159,7 +162,7 @@ class ImpactTrigger:
     def _with_waveform(self, event: _Event, stop: int) -> Impact:
         samples = _between(self._raw, max(0, event.onset - self._before), stop)
         end_s = event.time_s + (stop - event.onset) / self._rate_hz
-        usable = np.isfinite(samples).all(axis=1)
+        usable = np.asarray(np.isfinite(samples).all(axis=1))
         waveform = Window(samples, self._rate_hz, usable, np.empty(0), end_s, stop / self._rate_hz)
         return self._describe(event, samples[:, event.onset - stop :], waveform)
 

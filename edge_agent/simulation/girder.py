@@ -76,7 +76,7 @@ class Girder:
 
     def held_at(self, temperature_c: float) -> Floats:
         reach = (1, 1, 0.35, 0.12) if self._heat == "gradient" else (1, 1, 1, 1)
-        return _ROOM_C + (temperature_c - _ROOM_C) * np.array(reach, float)
+        return np.array([_ROOM_C + (temperature_c - _ROOM_C) * each for each in reach])
 
     def modes(self, state: str, temperature_c: float) -> Modes:
         _, top_c, middle_c, bottom_c = self.held_at(temperature_c)

@@ -152,7 +152,8 @@ class _Stage:
                 every_s=self.structure.step_s / 16,
             )
         limit = np.array([[channel.full_scale] for channel in layout.channels], np.float32)
-        return np.clip(samples, -limit, limit)
+        sensed: Samples = np.clip(samples, -limit, limit)
+        return sensed
 
     def read_thermometers(self, first: int, stop: int) -> tuple[Readings, ...]:
         """One reading on each whole second of the run."""

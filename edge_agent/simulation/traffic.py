@@ -60,4 +60,4 @@ def _wheel_force(
     body, axle = hz / bounce_hz, hz / axle_hz
     shape = body / (1 - body**2 + 0.3j * body) + 0.6 * axle / (1 - axle**2 + 0.4j * axle)
     force = np.fft.irfft(shape * np.fft.rfft(rng.standard_normal(size)))
-    return force[:steps] * np.sqrt(rate_hz / 50)
+    return force[:steps] * float(np.sqrt(rate_hz / 50))

@@ -18,7 +18,8 @@ class Weather:
         rng = np.random.default_rng([seed, 2])
 
         def waves(rms: float) -> np.ndarray:
-            return rms * np.sqrt(2 / _WAVES) * np.exp(2j * np.pi * rng.random(_WAVES))
+            phases = np.exp(2j * np.pi * rng.random(_WAVES))
+            return np.asarray(rms * np.sqrt(2 / _WAVES) * phases)
 
         fronts_hz = 1 / (DAY_S * np.geomspace(2, 60, _WAVES) * rng.uniform(0.96, 1.04, _WAVES))
         clouds_hz = (1 + rng.uniform(-0.25, 0.25, _WAVES)) / DAY_S

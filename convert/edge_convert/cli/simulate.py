@@ -93,16 +93,7 @@ def bridge(
 
 
 def _write(records: "list[Record]", folder: Path) -> None:
-    from functools import partial
-
-    from rich.console import Console
-    from rich.progress import track
-
     from edge_convert.simulating import write_records
 
-    console = Console(stderr=True)
-    progress = partial(
-        track, description="Simulating", console=console, disable=not console.is_terminal
-    )
-    manifest = write_records(records, folder, progress)
+    manifest = write_records(records, folder)
     print(f"Wrote {len(records)} simulated recordings and {manifest}")

@@ -3,6 +3,7 @@
 A few reductions over the whole frame decide which rows need a closer look, since most need none.
 """
 
+import copy
 import math
 from collections.abc import Container, Sequence
 
@@ -33,20 +34,22 @@ class Accelerometers:
         self.levels = [Level() for _ in range(count)]
         self._rate_hz = sample_rate_hz
         self._rails = rails(layout).tolist()
-        groups = np.array_split(np.arange(count), math.ceil(count / _GAIN_GROUP))
+        groups = np.array_split(np.arange(count), math.ceil(count / _GAIN_GROUP) or 1)
         self._groups = [range(group[0], group[-1] + 1) for group in groups if len(group) >= 3]
         self._length = 0
-        self._saved_gains: list[SavedState] = []
+        self._saved: SavedState = {}
 
     def _prepare(self, length: int) -> None:
         """The frames' length is known only from the first."""
-        self._saved_gains = self.save()["gains"]
+        saved = self.save()
         self._length = length
         self._frame_s = length / self._rate_hz
         self._hum = HumCheck(self._rate_hz, length)
         self._gains = [GainCheck(len(group), self._rate_hz, length) for group in self._groups]
-        for gain, state in zip(self._gains, self._saved_gains, strict=False):
+        for gain, state in zip(self._gains, saved.get("gains", ()), strict=False):
             gain.restore(state)
+        if "hum" in saved:
+            self._hum.restore(saved["hum"])
         self._moments = max(1, min(_MOMENTS, length // 32))
         # In a short frame the spikes themselves make up most of the RMS.
         self._crest = min(_SPIKE_CREST, length**0.5 / 3.5)
@@ -58,6 +61,8 @@ class Accelerometers:
     ) -> list[Doubt | None]:
         """``standing`` names each channel's confirmed fault, if it has one."""
         count, length = samples.shape
+        if not count:
+            return []
         if length != self._length:
             self._prepare(length)
         high, low = samples.max(axis=1), samples.min(axis=1)
@@ -110,7 +115,7 @@ class Accelerometers:
         repeats = samples[:, 1:] == samples[:, :-1]
         least = (self._length - 1) / 4
         some_hold = np.count_nonzero(repeats) >= least
-        ends_held = repeats[:, -1].tolist()
+        ends_held = (samples[:, -1] == samples[:, -2 % self._length]).tolist()
         for row, level in enumerate(self.levels):
             held = False
             if not math.isfinite(highs[row] - lows[row] + powers[row]):
@@ -196,11 +201,11 @@ class Accelerometers:
                 doubts[group[row]] = doubts[group[row]] or (fault, seen)
 
     def save(self) -> SavedState:
-        return {
-            "levels": [dict(vars(level)) for level in self.levels],
-            "gains": [gain.save() for gain in self._gains] if self._length else self._saved_gains,
-        }
+        levels = {"levels": [dict(vars(level)) for level in self.levels]}
+        if not self._length:
+            return copy.deepcopy(self._saved) | levels
+        return {"gains": [gain.save() for gain in self._gains], "hum": self._hum.save()} | levels
 
     def restore(self, state: SavedState) -> None:
         self.levels = [Level(**each) for each in state["levels"]]
-        self._saved_gains, self._length = state["gains"], 0
+        self._saved, self._length = state, 0

@@ -8,6 +8,7 @@ learns its cross-spectral matrix, and votes on whether a look is likelier with a
 import base64
 import math
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ _LOOK_SAMPLES = 400
 _BANDS = 24
 _RANGE_DB = 40
 """Bands weaker than the strongest by more than this hold leakage, not the bridge."""
+_SWAY_DB = 20
 _WARM_UP_LOOKS = 3
 _MEMORY_S = 6 * 3600.0
 _RECENT_WEIGHT = 0.35
@@ -31,6 +33,7 @@ _DOUBTING_VOTES = 1.0
 """More than one look can give, so that a lorry beside a sensor raises no doubt."""
 _SETTLING_LOOKS = 6
 _REGROUPING_FRAMES = 10
+_LEARNING_TURN = 8
 _STEPS = np.array([0.5, 2.0])[:, None, None]
 _FACTORS = 2 ** np.arange(-10, 10.1, 0.25)[:, None, None]
 
@@ -47,7 +50,7 @@ class _Tally:
     doubted_looks: int = 0
     odd_frames: int = 0
     """For how long the sound channels have not been the members."""
-    rested: bool = False
+    turn: int = 0
 
 
 class GainCheck:
@@ -57,7 +60,7 @@ class GainCheck:
         self._frames_a_look = math.ceil(_LOOK_SAMPLES / length)
         self._may_rest = self._frames_a_look == 1 and length < 2 * sample_rate_hz
         length *= self._frames_a_look
-        self._form = [sample_rate_hz, length]
+        self._form = [sample_rate_hz, length, self._frames_a_look]
         self._window = np.hanning(length).astype(np.float32)
         self._bins = _band_bins(length)
         self._memory = _MEMORY_S * sample_rate_hz / length
@@ -104,37 +107,41 @@ class GainCheck:
         tally = self._tally
         self._suspect = {}
         # Short frames are looked at by turns, for as long as nothing is amiss.
-        tally.rested = self._may_rest and not (tally.rested or tally.votes) and tally.looks > 8
-        if tally.rested:
+        relaxed = self._may_rest and tally.looks > 16 and not tally.votes
+        tally.turn = (tally.turn + 1) % _LEARNING_TURN if relaxed else 0
+        if tally.turn % 2:
             return
         rows = np.concatenate(self._frames, axis=1)[tally.members]
         rows -= rows[:, :1]
         lines = np.fft.rfft(rows * self._window)[:, self._bins].astype(complex).swapaxes(0, 1)
-        lines /= np.array(tally.factors)[tally.members, None]
+        if any(factor != 1 for factor in tally.factors):
+            lines /= np.array(tally.factors)[tally.members, None]
         spectra = lines @ lines.conj().swapaxes(1, 2)
         powers = spectra.diagonal(axis1=1, axis2=2).real
         if not powers.all():
             return
         if not tally.looks:
             strength = powers.mean(axis=1, keepdims=True)
-            self._learn(spectra / strength[:, :, None], strength)
+            self._learn(spectra, strength)
             return
         if self._inverse is None:
             self._model()
         strength = np.sort(powers / self._powers, axis=1)[:, (len(rows) - 1) // 2, None]
         scores, misfit = self._scores(spectra, _STEPS)
-        spectra /= misfit[:, :, None]
         # A channel near its own noise does not follow the others up and down, so it abstains
         # wherever a change in the band's strength could pass for a step.
         shift = self._noise_shares * (1 / (strength * self._weakness) - 1)
         weights = self._weights * (np.abs(shift - 0.4) < 0.9)
-        vote = float((weights * scores.clip(-1, 1)).sum(axis=1).max()) - _LEAST_VOTE
+        vote = (
+            float((weights * np.minimum(np.maximum(scores, -1), 1)).sum(axis=1).max()) - _LEAST_VOTE
+        )
         tally.votes = max(0.0, tally.votes + vote) if tally.looks >= _WARM_UP_LOOKS else 0.0
         if not tally.votes:
             self._matrices[2], tally.doubted_looks = 0, 0
-            self._learn(spectra, misfit)
+            if not tally.turn:
+                self._learn(spectra, misfit)
             return
-        self._matrices[2] += 0.5 * (spectra - self._matrices[2])
+        self._matrices[2] += 0.5 * (spectra / misfit[..., None] - self._matrices[2])
         if vote < 0:
             tally.votes = min(tally.votes, _DOUBTING_VOTES)
         elif tally.votes > _DOUBTING_VOTES:
@@ -178,25 +185,30 @@ class GainCheck:
         self._weakness = (self._strengths[0] + self._strengths[1]) / 2
         levels = self._strengths[2] + np.log10(self._powers).mean(axis=1, keepdims=True)
         strong = levels > levels.max() - _RANGE_DB / 10
-        self._weights = strong / max(4, strong.sum())
+        # Sway that is slower than a look leaks into the lowest bands, and says nothing there.
+        swaying = levels.argmax() == 0 and levels[0] > levels[2:].max() + _SWAY_DB / 10
+        self._weights = strong / max(4, strong.sum()) * (not swaying)
 
     def _learn(self, spectra: Spectra, strength: Floats) -> None:
         tally = self._tally
         tally.looks += 1
         weight = 1 / min(tally.looks, self._memory)
         weights = np.array([weight, max(weight, _RECENT_WEIGHT)])[:, None, None]
-        self._matrices[:2] += weights[..., None] * (spectra - self._matrices[:2])
+        self._matrices[:2] += weights[..., None] * (
+            spectra / strength[..., None] - self._matrices[:2]
+        )
         self._strengths[:2] += weights * (1 / strength - self._strengths[:2])
         self._strengths[2] += max(weight, 0.02) * (np.log10(strength) - self._strengths[2])
-        if tally.looks < 16 or tally.looks % 4 == 0:
-            self._inverse = None
+        self._inverse = None
 
     def save(self) -> SavedState:
         return {
             "form": list(self._form),
             "tally": asdict(self._tally),
             "strengths": self._strengths.tolist(),
-            "matrices": base64.b64encode(self._matrices.astype("<c16").tobytes()).decode(),
+            "matrices": _pack(self._matrices, "<c16"),
+            "frames": [_pack(frame, "<f4") for frame in self._frames],
+            "suspect": [list(each) for each in self._suspect.items()],
         }
 
     def restore(self, state: SavedState) -> None:
@@ -207,7 +219,19 @@ class GainCheck:
             self._begin(tally.members)
             self._tally = _Tally(**asdict(tally))
             self._strengths = np.array(state["strengths"])
-            self._matrices.flat = np.frombuffer(base64.b64decode(state["matrices"]), "<c16")
+            self._matrices.flat[:] = _unpack(state["matrices"], "<c16")
+            self._frames = [
+                _unpack(each, "<f4").reshape(len(tally.factors), -1) for each in state["frames"]
+            ]
+            self._suspect = dict(state["suspect"])
+
+
+def _pack(array: NDArray[Any], dtype: str) -> str:
+    return base64.b64encode(array.astype(dtype).tobytes()).decode()
+
+
+def _unpack(text: str, dtype: str) -> NDArray[Any]:
+    return np.frombuffer(base64.b64decode(text), dtype)
 
 
 def _band_bins(length: int) -> NDArray[np.intp]:

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from edge_agent.detectors.contract import SavedState
 from edge_agent.signals import Samples
 
 _MAINS_HZ = (50.0, 60.0)
@@ -40,6 +41,8 @@ class HumCheck:
         strongest = (sizes.max(axis=1) if self._parts > 1 else sizes[:, 0]).tolist()
         before, self._before, found = self._before, {}, {}
         for channel, (power, typical) in enumerate(zip(powers, typical_powers, strict=True)):
+            if max(strongest[channel]) ** 2 < _LEAST_SHARE * typical:
+                continue
             # Broadband noise alone gives a phasor a power of 2 / part of its own.
             least = max(_LEAST_SHARE * typical, 8 * power / self._part) ** 0.5
             for index in (0, 1):
@@ -51,6 +54,14 @@ class HumCheck:
                     if _is_steady(run, least):
                         found[channel] = _MAINS_HZ[index]
         return found
+
+    def save(self) -> SavedState:
+        runs = [[*key, np.array(run).view(float).tolist()] for key, run in self._before.items()]
+        return {"runs": runs}
+
+    def restore(self, state: SavedState) -> None:
+        for channel, index, run in state["runs"]:
+            self._before[channel, index] = np.array(run).view(complex).tolist()
 
 
 def _is_steady(phasors: list[complex], least: float) -> bool:

@@ -71,9 +71,10 @@ class Level:
             if leapt and 0 < factor < 10 and abs(factor - 1) > 0.2:
                 return "gain", f"reads {factor:.2g} times its usual static value"
             return "drift", f"has moved its zero by {moved:.2g}, against an RMS of {usual:.2g}"
+        # What is learned is bounded, since a step within this frame passes the test above.
         weight = 1 / min(self.frames + 1, _OFFSET_MEMORY_FRAMES)
         self.leap = 0.0
-        self.offset += weight * max(-limit, min(moved, limit))
+        self.offset += weight * (moved if abs(moved) < limit else math.copysign(limit, moved))
         self.sway_power += weight * (min(abs(step - last_step), limit / 2) ** 2 - self.sway_power)
         return None
 

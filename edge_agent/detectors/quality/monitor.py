@@ -73,7 +73,7 @@ class SensorMonitor:
                 times_s = [self._now_s + offset for offset in readings.offsets_s.tolist()]
                 jumped[index] = self._thermometers[index].read(times_s, readings.values_c.tolist())
         if together(sum(jumped), len(jumped)):
-            for index in np.flatnonzero(jumped):
+            for index in np.flatnonzero(jumped).tolist():
                 self._thermometers[index].trust()
                 jumped[index] = False
         doubts = map(Thermometer.doubt, self._thermometers, [self._now_s] * len(jumped), jumped)

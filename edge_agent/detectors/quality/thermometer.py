@@ -1,6 +1,5 @@
 """A thermometer that is open, silent, stuck or jumping."""
 
-import math
 from dataclasses import dataclass
 
 from edge_agent.detectors.quality.episode import Doubt
@@ -11,6 +10,7 @@ _JUMP_C = 5.0
 _FASTEST_C_PER_S = 15 / 3600
 _LONGEST_SILENCE_S = 3 * 3600.0
 _LONGEST_STILL_S = 86_400.0
+_SHORTEST_STILL_S = 1800.0
 _STILL_BY_CHANCE = 1e-12
 _MEMORY_READINGS = 500
 
@@ -32,6 +32,8 @@ class Thermometer:
     """How often it changes direction, as noise does and a trend does not."""
     repeats: int = 0
     changed_s: float = 0.0
+    watched_s: float = 0.0
+    longest_still_s: float = 0.0
     jumps: int = 0
     """Since ``trusted_c`` was read."""
     jumped_c: float = 0.0
@@ -70,6 +72,8 @@ class Thermometer:
             self.trust()
         if not self._is_stuck(time_s):
             count = 1 + self.repeats
+            self.watched_s += time_s - self.changed_s
+            self.longest_still_s = max(self.longest_still_s, time_s - self.changed_s)
             self.readings += count
             weight = min(1.0, count / min(self.readings, _MEMORY_READINGS))
             self.repeat_share += weight * (self.repeats / count - self.repeat_share)
@@ -83,10 +87,14 @@ class Thermometer:
     def _is_stuck(self, now_s: float) -> bool:
         if self.repeats < 8:
             return False
-        # Only a thermometer that shows its own noise can be told from a still day any sooner.
-        noisy = self.readings >= 20 and self.turn_share > 0.25 and self.repeat_share < 0.2
-        chance = math.pow(self.repeat_share + 2 / (self.readings + 2), self.repeats if noisy else 0)
-        return chance < _STILL_BY_CHANCE or now_s - self.changed_s > _LONGEST_STILL_S
+        if self.readings >= 20 and self.turn_share > 0.25 and self.repeat_share < 0.2:
+            # It shows its own noise, so even a short run of equal readings is no chance.
+            return (self.repeat_share + 2 / (self.readings + 2)) ** self.repeats < _STILL_BY_CHANCE
+        # A coarse one holds a value through each turn of the day, for as long as it has shown.
+        limit_s = _LONGEST_STILL_S
+        if self.watched_s > _LONGEST_STILL_S:
+            limit_s = min(limit_s, max(_SHORTEST_STILL_S, 3 * self.longest_still_s))
+        return now_s - self.changed_s > limit_s
 
     def doubt(self, now_s: float, jumped: bool) -> Doubt | None:
         if self.is_open:

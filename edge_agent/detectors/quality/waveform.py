@@ -12,7 +12,7 @@ _SPIKE_CONTEXT = 16
 
 def rails(layout: Layout) -> Floats:
     """(channels,) the magnitude from which each is clipped; inf where that is not known."""
-    return _RAIL_SHARE * np.array([each.full_scale or np.inf for each in layout.channels])
+    return np.array([_RAIL_SHARE * (each.full_scale or np.inf) for each in layout.channels])
 
 
 def screen(samples: Samples, full_scale: Floats) -> Mask:
@@ -68,6 +68,10 @@ def is_spike(centred: Samples) -> bool:
     peak -= start
     height = min(max(steps[peak - 3 : peak]), max(steps[peak : peak + 3]))
     if height < 0.5 * abs(near[peak]):
+        return False
+    # A blow can begin as sharply, but leaves the deck moving far more than it was.
+    before, after = (sorted(side.tolist()) for side in (near[: peak - 1], near[peak + 3 :]))
+    if after[-2] - after[1] > max(0.15 * height, 5 * (before[-1] - before[0])):
         return False
     sides = sorted(steps[: peak - 1]), sorted(steps[peak + 1 :])
     unrest = max(side[len(side) * 17 // 20] for side in sides)

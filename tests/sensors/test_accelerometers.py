@@ -1,0 +1,209 @@
+import json
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from edge_agent.detectors.quality import SensorMonitor, screen
+from edge_agent.settings.sensors import SensorSettings
+from edge_agent.settings.simulator import StoryEvent
+from edge_agent.signals import Block, Channel, Layout
+from edge_agent.simulation import Bridge, Girder
+from tests.sensors.records import FAULTS, MEASURED, measured, simulated
+
+LONE_FAULTS = [fault for fault in FAULTS if "gain" not in fault]
+
+
+def monitor_of(record, **settings):
+    return SensorMonitor(record.layout, record.rate_hz, SensorSettings(**settings))
+
+
+def watch(record, frame_s, **settings):
+    monitor = monitor_of(record, **settings)
+    return [monitor.check(frame) for frame in record.frames(frame_s)]
+
+
+def named(reports):
+    return {(fault.channel, fault.fault) for report in reports for fault in report.faults}
+
+
+def assert_sound(record, frame_s, usable_share=0.999):
+    reports = watch(record, frame_s)
+    assert not named(reports)
+    assert np.mean([report.usable for report in reports]) >= usable_share
+
+
+@pytest.fixture(scope="module")
+def shaken():
+    return simulated(Girder(excitation="ambient"), 0, 100)
+
+
+@pytest.fixture(scope="module")
+def evening():
+    """From the rush hour into the night."""
+    return simulated(Bridge(7), 19, 5 * 3600, seed=7)
+
+
+def test_screen():
+    """A row fails for one NaN or infinity, for being flat, or for touching a known range."""
+    samples = np.tile(np.float32([0.1, -0.2, 0.3]), (7, 1))
+    samples[1, 1], samples[2, 0], samples[3], samples[4:, 2] = np.nan, np.inf, 0.4, -0.4999
+    full_scale = np.array([0.5, 0.5, np.inf, 0.5, 0.5, 0.6, np.inf])
+    assert screen(samples, full_scale).tolist() == [True, False, False, False, False, True, True]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_fault_is_named_kept_and_cleared(shaken, fault):
+    """It is doubted before it can pass for damage, named in ten frames, and stands until repair."""
+    reports = watch(shaken.spoiled(3, fault, 10.2, 0.5, np.random.default_rng(1), end_s=80), 0.5)
+    assert named(reports) == {("A4", fault.split("-")[0])}
+    usable = np.array([report.usable for report in reports])
+    assert usable[20:30, 3].sum() <= 4
+    assert not usable[30:160, 3].any()
+    assert all(report.faults for report in reports[29:160])
+    assert np.delete(usable, 3, axis=1).all()
+    assert usable[-1].all()
+    assert not reports[-1].faults
+
+
+@pytest.mark.parametrize(
+    ("name", "frame_s", "fault"),
+    [
+        *product(["steel-frame"], [10], FAULTS),
+        *product(["steel-frame-3", "owi"], [2], FAULTS),
+        *product(["munich"], [10], LONE_FAULTS),
+        *product(["dropbear-1"], [0.5], LONE_FAULTS),
+    ],
+)
+def test_faults_in_measured_records(data, name, frame_s, fault):
+    """Each is named on the right channel within ten frames, with one channel or eight."""
+    record, rng = measured(data, name), np.random.default_rng(2)
+    for row in range(len(record.samples)):
+        start_s = rng.uniform(5, 13) * frame_s
+        spoiled = record.spoiled(row, fault, start_s, frame_s, rng).cut(0, start_s + 10 * frame_s)
+        assert named(watch(spoiled, frame_s)) == {(record.layout.names[row], fault.split("-")[0])}
+
+
+@pytest.mark.parametrize("name", MEASURED)
+def test_untouched_records(data, name):
+    """No measured record raises a fault or loses its channels, whatever the frame."""
+    record = measured(data, name)
+    for frame_s in (0.5, 2, 10):
+        assert_sound(record, frame_s, 0.995)
+
+
+@pytest.mark.parametrize("frame_s", [2, 10])
+def test_lorries_and_nights(evening, frame_s):
+    """Neither is a fault: alone, beside a pier where noise rules, or on a coarse converter."""
+    evening = evening.cut(0, min(5 * 3600, 3000 * frame_s))
+    noise = np.random.default_rng(3).normal(0, 8e-6, evening.samples.shape)
+    weak = evening.samples * np.array([[0.05], [0.3], [1], [1], [1]]) + noise
+    coarse = np.round(evening.samples / 2e-4) * 2e-4
+    for samples in (evening.samples, evening.samples[:1], weak, coarse):
+        assert_sound(evening.having(samples), frame_s)
+
+
+@pytest.mark.parametrize("excitation", ["hammer", "ambient"])
+def test_damage_is_no_sensor_fault(excitation):
+    """Masses that come and go, under blows and the silence after them, leave every sensor good."""
+    story = [StoryEvent(at_s=20 * n, state=f"DS{n}") for n in range(1, 7)]
+    record = simulated(Girder(excitation=excitation), 0, 140, story=story)
+    if excitation == "hammer":
+        silence = np.random.default_rng(4).normal(0, 3e-5, (5, 30_000))
+        record = record.having(
+            np.hstack([record.samples, silence + 2e-5 * np.sin(np.pi / 10 * np.arange(30_000))])
+        )
+    for frame_s in (0.5, 2, 10):
+        assert_sound(record, frame_s)
+        assert_sound(record.having(record.samples[:1]), frame_s)
+
+
+def test_clipping_together_is_an_event(shaken):
+    """Neither rails nor overload flags on most channels are a fault; on one channel they are."""
+    loud, flagged = np.clip(200 * shaken.samples, -0.5, 0.5), shaken.samples.copy()
+    flagged[:, 499::500] = np.nan
+    for samples in (loud, flagged):
+        assert not named(watch(shaken.having(samples).cut(0, 10), 0.5))
+    flagged[1:] = shaken.samples[1:]
+    assert named(watch(shaken.having(flagged).cut(0, 10), 0.5)) == {("A1", "missing")}
+
+
+def test_all_channels_dead(shaken):
+    """A conditioner that loses its power is a fault of every channel."""
+    samples = shaken.samples.copy()
+    samples[:, 10_100:] = np.random.default_rng(5).normal(0, 1e-6, (5, 89_900))
+    assert named(watch(shaken.having(samples), 0.5)[-1:]) == {
+        (f"A{n}", "quiet") for n in range(1, 6)
+    }
+
+
+def test_rare_spikes_are_named(evening):
+    """A spike a minute would spoil every modal window, so it must not pass in silence."""
+    samples = evening.cut(0, 1800).samples.copy()
+    samples[0, 6050::6000] += 0.03
+    assert all(report.faults for report in watch(evening.having(samples), 10)[40:])
+
+
+def test_two_gain_steps_and_hum_at_60_hz(shaken):
+    """Faults are found one after another, and a check can be switched off."""
+    samples = shaken.samples.copy()
+    samples[0, 20_000:] *= 10
+    samples[2, 40_000:] *= 0.5
+    samples[4, 60_000:] += 0.003 * np.sin(2 * np.pi * 60.05 * np.arange(40_000) / 1000)
+    record = shaken.having(samples)
+    assert named(watch(record, 0.5)) == {("A1", "gain"), ("A3", "gain"), ("A5", "hum")}
+    assert not named(watch(record, 0.5, ignore=["gain", "hum"]))
+
+
+def test_offsets_may_creep_and_change_over_a_gap(evening):
+    """Gravity, thermal creep and a logger that is zeroed between files are not drift."""
+    record = evening.cut(0, 7200)
+    frames = record.having(record.samples + np.linspace(1, 1.003, 720_000)).frames(10)
+    frames[400:] = [replace(each, samples=each.samples - 1) for each in frames[400:]]
+    frames[400] = replace(frames[400], gap_s=0.0)
+    monitor = monitor_of(record)
+    assert all(monitor.check(frame).usable.all() for frame in frames)
+
+
+@pytest.mark.parametrize("frame_s", [0.25, 0.5])
+@pytest.mark.parametrize("fault", ["gain-down", "hum", "drift", "quiet"])
+def test_restart_changes_nothing(shaken, fault, frame_s):
+    """The saved state is strict JSON and whole, and a fault outlives a change of frame."""
+    record = shaken.spoiled(1, fault, 15, frame_s, np.random.default_rng(6)).cut(0, 30)
+    monitor, reports = monitor_of(record), []
+    for frame in record.frames(frame_s):
+        state = json.loads(json.dumps(monitor.save(), allow_nan=False))
+        monitor = monitor_of(record)
+        monitor.restore(state)
+        reports.append(monitor.check(frame))
+    for restarted, steady in zip(reports, watch(record, frame_s), strict=True):
+        assert (restarted.faults, restarted.usable.tolist()) == (
+            steady.faults,
+            steady.usable.tolist(),
+        )
+    other = monitor_of(record)
+    other.restore(monitor.save())
+    later = record.cut(16, 30).frames(1)
+    assert all(other.check(frame).faults for frame in later)
+    stranger = monitor_of(record.having(record.samples[:2]))
+    stranger.restore(monitor.save())
+    assert not stranger.check(replace(later[0], samples=later[0].samples[:2])).faults
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.data(), st.integers(0, 4), st.sampled_from([1, 2, 7, 40, 400]))
+def test_any_samples(draws, channels, length):
+    """No values, however wild, raise an error or spoil the saved state."""
+    layout = Layout(tuple(Channel(str(row)) for row in range(channels)), 200)
+    monitor = SensorMonitor(layout, 200, SensorSettings())
+    for index in range(8):
+        samples = draws.draw(arrays(np.float32, (channels, length)))
+        if index % 2:
+            samples = np.random.default_rng(index).normal(size=samples.shape).astype(np.float32)
+        report = monitor.check(Block(samples, 200, index * length / 200))
+        assert not (report.usable & np.isnan(samples).all(axis=1)).any()
+    json.dumps(monitor.save(), allow_nan=False)
