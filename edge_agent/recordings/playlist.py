@@ -33,8 +33,8 @@ from edge_agent.recordings.thermometers import Dealer, merged, read_log
 from edge_agent.recordings.units import conversion
 from edge_agent.signals import Block, Channel, Layout, Readings
 
-BULK_BYTES = 16 << 20
-"""From this size on, a faster parser repays the time that it takes to load."""
+PARALLEL_BYTES = 64 << 20
+"""From this size on, a parser that uses other cores repays the time that it takes to load."""
 _MAX_READERS = 3
 _UNSTATED = Selection()
 
@@ -85,7 +85,8 @@ class Playlist:
         self.synthetic = any(take.recording.simulated for take in self._takes)
         self.notes = [f"{t.recording.name}: {note}" for t in takes for note in t.recording.notes]
         self._size = sum(take.size for take in self._takes)
-        self._bulk = not lean and self._size >= BULK_BYTES
+        self._bulk = not lean
+        self._parallel = workers > 1 and not lean and self._size >= PARALLEL_BYTES
         self._threads = min(workers, _MAX_READERS) if workers > 1 else 0
 
     def blocks(self, start_s: float | None = None, end_s: float | None = None) -> Iterator[Block]:
@@ -224,7 +225,8 @@ class Playlist:
         """Losses travel in line with the data, so that reading ahead does not reorder them."""
         losses: list[str] = []
         try:
-            yield from take.runs(self._thermometer_tracks(take), losses.append, from_s, self._bulk)
+            tracks = self._thermometer_tracks(take)
+            yield from take.runs(tracks, losses.append, from_s, self._bulk, self._parallel)
         except UserError as error:
             yield str(error)
         yield from (f"{take.recording.name}: {loss}" for loss in losses)

@@ -51,7 +51,9 @@ class Request:
     from_s: float = -np.inf
     """A reader that can seek may leave out what comes before this."""
     bulk: bool = False
-    """Whether to spend tens of megabytes on speed."""
+    """Whether to spend a few more megabytes on larger chunks."""
+    parallel: bool = False
+    """Whether to spend tens of megabytes on parsing with other cores. The chunks are the same."""
 
 
 @dataclass(frozen=True)

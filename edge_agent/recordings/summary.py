@@ -11,7 +11,6 @@ from edge_agent.errors import UserError
 from edge_agent.recordings.clock import unbroken
 from edge_agent.recordings.dates import iso
 from edge_agent.recordings.opening import blamed, open_recordings
-from edge_agent.recordings.playlist import BULK_BYTES
 from edge_agent.recordings.recording import Recording, Request, UnreadableError
 from edge_agent.recordings.selection import (
     Selection,
@@ -78,7 +77,6 @@ def summarise(path: Path, selection: Selection) -> Summary:
     recordings.sort(key=lambda recording: recording.epoch_s or 0)
     summary = Summary(recordings[0].format)
     channels: dict[tuple[str, str], ChannelSummary] = {}
-    bulk = path.stat().st_size >= BULK_BYTES
     for recording in recordings:
         with blamed(recording.name):
             own = [
@@ -88,7 +86,7 @@ def summarise(path: Path, selection: Selection) -> Summary:
         losses: list[str] = []
         try:
             with blamed(recording.name):
-                _measure(recording, own, losses.append, bulk)
+                _measure(recording, own, losses.append)
         except UserError as error:
             problems.append(str(error))
         problems += [f"{recording.name}: {loss}" for loss in losses]
@@ -123,14 +121,13 @@ def _measure(
     recording: Recording,
     channels: Sequence[ChannelSummary],
     report: Callable[[str], None],
-    bulk: bool,
 ) -> None:
     groups = defaultdict(list)
     for index, track in enumerate(recording.tracks):
         if track.length != 0:
             groups[track.sample_rate_hz, track.start_s, track.length].append(index)
     for (rate_hz, _, _), indices in groups.items():
-        chunks = recording.chunks(Request(tuple(indices), rate_hz or 1.0, report, bulk=bulk))
+        chunks = recording.chunks(Request(tuple(indices), rate_hz or 1.0, report, bulk=True))
         # Vibration is checked against its time column, as a replay would check it.
         checked = rate_hz and any(channels[index].role == "vibration" for index in indices)
         for part in unbroken(chunks, rate_hz) if rate_hz and checked else chunks:

@@ -34,6 +34,7 @@ class Take:
         report: Callable[[str], None],
         from_s: float,
         bulk: bool,
+        parallel: bool,
     ) -> Iterator[tuple[Run, list[Readings]]]:
         """Each run with what ``thermometers`` (tracks, or None for absent ones) read during it."""
         recording, rate_hz, count = self.recording, self.sample_rate_hz, len(self.vibration)
@@ -48,7 +49,7 @@ class Take:
         ]
         with blamed(recording.name):
             logs = {i: Dealer(read_log(recording, i, report)) for i in present if i not in beside}
-            request = Request((*self.vibration, *beside), rate_hz, report, from_s, bulk)
+            request = Request((*self.vibration, *beside), rate_hz, report, from_s, bulk, parallel)
             last_s = dict.fromkeys(beside, -np.inf)
             due_s = -np.inf
             for run in unbroken(recording.chunks(request), rate_hz):

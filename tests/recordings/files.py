@@ -54,12 +54,14 @@ def tdms(path, values, start_s=0.0, rate_hz=100, segments=1, temperatures=None, 
 class Played:
     """Everything that a playlist gives."""
 
-    def __init__(self, *paths, span=(), expected=None, workers=1, lean=False, **selection):
+    workers = 1
+
+    def __init__(self, *paths, span=(), expected=None, workers=None, lean=False, **selection):
         playlist = Playlist(
             paths,
             Selection(**selection),
             expected=expected or Selection(),
-            workers=workers,
+            workers=workers or self.workers,
             lean=lean,
         )
         self.blocks = list(playlist.blocks(*span))

@@ -48,8 +48,8 @@ def test_the_plain_install_is_enough(tmp_path):
 import sys
 sys.modules.update(dict.fromkeys(["polars", "pandas", "scipy", "h5py", "pyuff"]))
 from edge_agent.recordings import Playlist, playlist
-playlist.BULK_BYTES = 0
-found = Playlist(sys.argv[1:])
+playlist.PARALLEL_BYTES = 0
+found = Playlist(sys.argv[1:], workers=2)
 print(sum(block.duration_s for block in found.blocks()), *found.problems)
 """
     paths = [

@@ -31,6 +31,7 @@ SPELLINGS = {
     "tabs": lambda text: text.replace(",", "\t"),
     "spaces": lambda text: text.replace(",", "   "),
     "spaces and decimal commas": lambda text: european(text).replace(";", " "),
+    "signs and bare points": lambda text: text.replace(",0.", ",+."),
     "padded": lambda text: text.replace(",", " , "),
     "Windows line ends": lambda text: text.replace("\n", "\r\n"),
     "old Mac line ends": lambda text: text.replace("\n", "\r"),
@@ -57,10 +58,10 @@ def clean(tmp_path):
     return csv(tmp_path / "clean.csv", "time (s),a [g],b [g]", TIMES, *VALUES)
 
 
-@pytest.fixture(params=[False, True], ids=["numpy", "polars"])
+@pytest.fixture(params=[1, 2], ids=["one core", "parallel"])
 def either_parser(request, monkeypatch):
-    if request.param:
-        monkeypatch.setattr(playlist, "BULK_BYTES", 0)
+    monkeypatch.setattr(playlist, "PARALLEL_BYTES", 0)
+    monkeypatch.setattr(Played, "workers", request.param)
 
 
 @pytest.mark.usefixtures("either_parser")

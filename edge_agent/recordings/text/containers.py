@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,6 @@ EMPTY = "is empty; check that the logger wrote it and that it was copied"
 NOT_TEXT = "is not text, nor any format that can be read; export it as CSV"
 
 
-def _encoding(head: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
-    if match is None:
-        raise UnreadableError(NOT_TEXT)
-    return match.encoding
-
-
 @dataclass(frozen=True)
 class TextFile:
     path: Path
@@ -34,6 +26,17 @@ class TextFile:
     @property
     def name(self) -> str:
         return f"{self.path}:{self.member}" if self.member else str(self.path)
+
+    @cached_property
+    def encoding(self) -> str:
+        from charset_normalizer import from_bytes
+
+        with self._opened() as (stream, _):
+            head = next(_parts(stream, 1 << 13), b"")
+        match = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
+        if match is None:
+            raise UnreadableError(NOT_TEXT)
+        return match.encoding
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Callable[[], float]]]:
@@ -51,31 +54,37 @@ class TextFile:
             yield stream, lambda: file.tell() / size
 
     def pieces(self, size: int) -> Generator[tuple[str, float], None, None]:
-        """Whole lines, about ``size`` characters at a time, with the share read so far.
+        """Whole lines, about ``size`` bytes at a time, with the share read so far.
 
         Only the last piece may lack its line end. A cut archive raises EOFError after it.
         """
+        for data, done in self.raw_pieces(size):
+            text = data.decode("utf_8" if self.encoding == "utf_16" else self.encoding, "replace")
+            yield text.replace("\r\n", "\n").removeprefix("\ufeff"), done
+
+    def raw_pieces(self, size: int) -> Generator[tuple[bytes, float], None, None]:
+        """The same undecoded, for speed, with digits as in ASCII. A line may end in CR LF."""
         with self._opened() as (stream, done):
             parts = _parts(stream, size)
-            head = next(parts, b"")
-            decoder = codecs.getincrementaldecoder(_encoding(head[: 1 << 13]))("replace")
-            newlines = io.IncrementalNewlineDecoder(decoder, translate=True)
-            held = newlines.decode(head).removeprefix("\ufeff")
+            if self.encoding == "utf_16":
+                parts = codecs.iterencode(codecs.iterdecode(parts, "utf_16", "replace"), "utf_8")
+            held = next(parts, b"")
+            line_end = b"\r" if b"\r" in held and b"\n" not in held else b"\n"
             try:
                 for part in parts:
-                    end = held.rfind("\n") + 1
-                    if end:
+                    held = held.replace(line_end, b"\n") if line_end == b"\r" else held
+                    if end := held.rfind(b"\n") + 1:
                         yield held[:end], done()
                     # A logger that lost power may leave any number of zeros.
-                    rest = held[end:].rstrip("\0") + "\0" * held.endswith("\0")
+                    rest = held[end:].rstrip(b"\0") + b"\0" * held.endswith(b"\0")
                     if len(rest) > MAX_LINE:
-                        raise UnreadableError(f"has a line of more than {MAX_LINE} characters")
-                    held = rest + newlines.decode(part)
+                        raise UnreadableError(f"has a line of more than {MAX_LINE} bytes")
+                    held = rest + part
             except EOFError:
-                yield held[: held.rfind("\n") + 1], 1.0
+                yield held[: held.rfind(line_end) + 1].replace(line_end, b"\n"), 1.0
                 raise
-            if held := held + newlines.decode(b"", final=True):
-                yield held, 1.0
+            if held:
+                yield held.replace(line_end, b"\n"), 1.0
 
 
 def _parts(stream: io.BufferedIOBase, size: int) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ from edge_agent.recordings.text.header import Column, Header, find_header
 from edge_agent.recordings.text.preamble import stated_rate_hz, stated_start
 from edge_agent.recordings.units import split_label
 
-_LVM_WORDS = re.compile(r"\n([A-Za-z*][^\n]*)(?=\n)")
+_LVM_WORDS = re.compile(rb"\n([A-Za-z*][^\n]*)(?=\n)")
 
 
 @dataclass(frozen=True)
@@ -83,20 +83,20 @@ def _lvm(lines: Sequence[str]) -> Dialect:
 
 
 def lvm_segments(
-    pieces: Iterable[tuple[str, float]], dialect: Dialect
-) -> Iterator[tuple[str, float, float | None]]:
+    pieces: Iterable[tuple[bytes, float]], dialect: Dialect
+) -> Iterator[tuple[bytes, float, float | None]]:
     """Take out the headers between segments. A segment's first rows come with its start time."""
     first_s = dates.stamp_s(dialect.start)
     fields: dict[str, str] = {}
     for piece, done in pieces:
-        for index, part in enumerate(_LVM_WORDS.split("\n" + piece)):
+        for index, part in enumerate(_LVM_WORDS.split(b"\n" + piece)):
             if index % 2:
-                key, value, *_ = [*split(part, dialect.header.separator), ""]
+                key, value, *_ = [*split(part.decode("latin-1"), dialect.header.separator), ""]
                 fields[key] = value
             elif part.strip():
                 start_s = dates.stamp_s(f"{fields.get('Date')} {fields.get('Time')}") - first_s
                 if not start_s > 0:
                     start_s = number(fields.get("X0", ""), dialect.header.decimal) or 0.0
-                yield part[1:].removesuffix("\n") + "\n", done, start_s if start_s > 0 else None
+                yield part[1:].removesuffix(b"\n") + b"\n", done, start_s if start_s > 0 else None
                 fields.pop("Time", None)
                 fields.pop("X0", None)

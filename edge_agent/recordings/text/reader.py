@@ -1,5 +1,6 @@
 """A recording from delimited text, read a piece at a time."""
 
+import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -19,15 +20,17 @@ from edge_agent.recordings.clock import (
     settle_rate,
 )
 from edge_agent.recordings.recording import Chunk, Recording, Request, Track, UnreadableError
+from edge_agent.recordings.text.cells import split
 from edge_agent.recordings.text.containers import EMPTY, NOT_TEXT, TextFile
+from edge_agent.recordings.text.fast import Rows
 from edge_agent.recordings.text.header import Header
 from edge_agent.recordings.text.loggers import Dialect, dialect_of, lvm_segments
-from edge_agent.recordings.text.rows import RowParser, Rows, is_cut
+from edge_agent.recordings.text.rows import RowParser, is_cut
 from edge_agent.signals import Floats
 
 _HEADS = (1 << 15, 1 << 21)
-_PIECE = 1 << 19
-_BULK_PIECE = 1 << 22
+_PIECE = 1 << 18
+_BULK_PIECE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,10 @@ def _from_head(file: TextFile, size: int, hint_hz: float | None) -> tuple[Record
     body = lines[header.first_row :]
     if len(body) > 1 and is_cut(body[-1], body[-50:-1], header):
         body = body[:-1]
-    stamps = _stamp_columns(header)
-    text = next(_segments([("\n".join(body) + "\n", 0.0)], stated), ("",))[0]
-    head = RowParser(header, numeric, stamps).parse(text)
-    if not numeric or not len(head.numbers[0]):
+    stamps = _stamp_columns(header, body[0] if body else "")
+    data = next(_segments([("\n".join([*body, ""]).encode(), 0.0)], stated), (b"",))[0]
+    head = RowParser(header, numeric, stamps).parse(data)
+    if not len(head.numbers[0]):
         raise UnreadableError("holds no samples under its header")
     values = dict(zip(numeric, head.numbers, strict=True))
     labels = [(columns[index].name, columns[index].unit) for index in numeric]
@@ -132,26 +135,26 @@ def _from_head(file: TextFile, size: int, hint_hz: float | None) -> tuple[Record
     return _dated(recording, clock, stated.start, start_s), sure
 
 
-def _stamp_columns(header: Header) -> tuple[int, ...]:
+def _stamp_columns(header: Header, row: str) -> tuple[int, ...]:
+    """The first column of stamps, and the next too if together they are a date and a time."""
     found = [index for index, column in enumerate(header.columns) if column.kind == "stamp"]
-    return tuple(found[:2] if found[1:2] == [index + 1 for index in found[:1]] else found[:1])
+    if len(found) > 1 and found[1] == found[0] + 1:
+        cells = split(row, header.separator)[found[0] : found[0] + 2]
+        if dates.is_stamp(" ".join(cells)):
+            return found[0], found[1]
+    return tuple(found[:1])
 
 
 def _first_stamp(head: Rows) -> str:
     """The first row's date and time, from one column or two."""
     for row in zip(*head.stamps, strict=True):
-        texts = [cell.decode("latin-1").strip() for cell in row]
-        for text in (" ".join(texts), texts[0]):
-            if dates.is_stamp(text):
-                return text
+        if dates.is_stamp(text := b" ".join(map(bytes.strip, row)).decode("latin-1")):
+            return text
     raise UnreadableError("has no readable time in its first rows")
 
 
 def _stamp_clock(file: TextFile, stamps: tuple[int, ...], head: Rows) -> Clock:
     first = _first_stamp(head)
-    if len(stamps) == 2 and first.encode() in np.char.strip(head.stamps[0][:100]):
-        stamps = stamps[:1]
-        head.stamps.pop()
     with closing(file.pieces(_PIECE)) as pieces:
         day_first = dates.is_day_first(first, (text for text, _ in pieces), file.name)
     epoch_s = float(np.floor(dates.stamp_s(first, day_first))) if dates.has_date(first) else None
@@ -187,33 +190,33 @@ def _dated(recording: Recording, clock: Clock, start: str, start_s: float) -> Re
     return replace(recording, epoch_s=stated_s - start_s, epoch_step_s=dates.step_s(start))
 
 
-def _pieces(file: TextFile, header: Header, request: Request) -> Iterator[tuple[str, float]]:
+def _pieces(file: TextFile, header: Header, request: Request) -> Iterator[tuple[bytes, float]]:
     """The rows of data, without a last one that was cut off."""
-    skip, before = header.first_row, ""
+    skip, before = header.first_row, b""
     try:
-        for text, done in file.pieces(_BULK_PIECE if request.bulk else _PIECE):
+        for data, done in file.raw_pieces(_BULK_PIECE if request.bulk else _PIECE):
+            data = data.removeprefix(codecs.BOM_UTF8)
             if skip:
-                *skipped, text = text.split("\n", skip)
+                *skipped, data = data.split(b"\n", skip)
                 skip -= len(skipped)
-            if not text.endswith("\n"):
-                whole, _, last = text.rpartition("\n")
-                earlier = (before + whole[-20_000:]).split("\n")[-200:]
-                if "\0" in last or is_cut(last, earlier[1:], header):
+            if data and not data.endswith(b"\n"):
+                *earlier, last = (before + data)[-20_000:].decode("latin-1").split("\n")
+                if "\0" in last or is_cut(last, earlier[1:][-200:], header):
                     request.report("is cut off in its last row, which was left out")
-                    text = whole
-                text += "\n"
-            before = text[-20_000:]
-            yield text, done
+                    data = data[: max(0, data.rfind(b"\n"))]
+                data += b"\n"
+            before = data[-20_000:]
+            yield data, done
     except EOFError:
         request.report("is cut off: the archive ends early")
 
 
 def _segments(
-    pieces: Iterable[tuple[str, float]], dialect: Dialect
-) -> Iterator[tuple[str, float, float | None]]:
+    pieces: Iterable[tuple[bytes, float]], dialect: Dialect
+) -> Iterator[tuple[bytes, float, float | None]]:
     if dialect.format == "LVM":
         return lvm_segments(pieces, dialect)
-    return ((text, done, None) for text, done in pieces)
+    return ((data, done, None) for data, done in pieces)
 
 
 def _read(
@@ -221,11 +224,11 @@ def _read(
 ) -> Iterator[Chunk]:
     wanted = [numeric[index] for index in request.tracks]
     timed = [clock.column.index] if clock.column else []
-    parser = RowParser(dialect.header, wanted + timed, clock.stamps, request.bulk)
+    parser = RowParser(dialect.header, wanted + timed, clock.stamps, request.parallel)
     period_s = 1 / request.sample_rate_hz
     count, origin_s, segment_s, last_s, bad, example = 0, 0.0, 0.0, 0.0, 0, ""
-    for text, done, start_s in _segments(_pieces(file, dialect.header, request), dialect):
-        rows = parser.parse(text)
+    for data, done, start_s in _segments(_pieces(file, dialect.header, request), dialect):
+        rows = parser.parse(data)
         bad += len(rows.bad)
         example = example or "".join(rows.bad[:1])
         values = np.array(rows.numbers[: len(wanted)])

@@ -1,128 +1,68 @@
-"""Parses rows of text into arrays.
+"""Parses rows of text into arrays. What no fast parser takes is read cell by cell."""
 
-Clean rows go to a fast parser: NumPy's, or for bulk work Polars, which is faster but costs 50 MB.
-Both round correctly, so they agree to the bit. What they refuse is read cell by cell.
-"""
-
-import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edge_agent.recordings.dates import is_stamp
 from edge_agent.recordings.text.cells import number, split
+from edge_agent.recordings.text.fast import (
+    STAMP_BYTES,
+    JsonParser,
+    Rows,
+    Wanted,
+    with_numpy,
+    with_polars,
+)
 from edge_agent.recordings.text.header import Header
-from edge_agent.signals import Floats
 
-_STAMP_BYTES = 40
-_REMARK = re.compile(r"#(?![A-Z/0]+[!?]$|N/A)|%|//|(?i:total|sum|mean|average|min|max)")
-_HAS_POLARS = find_spec("polars") is not None
-
-
-@dataclass(frozen=True)
-class Rows:
-    numbers: list[Floats]
-    stamps: list[NDArray[np.bytes_]]
-    bad: tuple[str, ...] = ()
-    """Rows with a cell that is no number, or with too many or too few cells."""
+_REMARK = re.compile(r"#(?![A-Z/0]+[!?]|N/A)|%|//|(?i:total|sum|mean|average|min|max)")
 
 
 class RowParser:
     """Reads some of a table's columns."""
 
     def __init__(
-        self, header: Header, numbers: Sequence[int], stamps: Sequence[int], bulk: bool = False
+        self, header: Header, numbers: Sequence[int], stamps: Sequence[int], parallel: bool = False
     ) -> None:
-        self._header, self._numbers, self._stamps = header, list(numbers), list(stamps)
-        self._bulk = bulk and _HAS_POLARS and header.separator != " " and bool(header.cells)
+        self._header, self._numbers, self._stamps = header, numbers, stamps
+        wanted = Wanted(header, numbers, stamps)
+        self._parsers: list[Callable[[bytes], Rows]] = []
+        if header.decimal != header.separator:
+            self._parsers = [JsonParser(wanted), partial(with_numpy, wanted)]
+            if parallel and find_spec("polars"):
+                self._parsers.insert(0, partial(with_polars, wanted))
 
-    def parse(self, text: str) -> Rows:
-        """``text`` is whole lines."""
-        header = self._header
-        if header.decimal == "," and header.separator == ",":
-            return self._carefully(text)
+    def parse(self, data: bytes) -> Rows:
+        """``data`` is whole lines."""
         # A row of totals has numbers, so a fast parser would take it for a sample.
-        body, _, last = text[-4096:].rstrip().rpartition("\n")
-        if body and _REMARK.match(last):
-            text = text[: text.rindex(last)]
-        plain = text.replace(",", ".") if header.decimal == "," else text
-        if self._bulk:
+        body, _, last = data[-4096:].rstrip().rpartition(b"\n")
+        if body and _REMARK.match(last.decode("latin-1")):
+            data = data[: data.rindex(last)]
+        for parser in self._parsers[:-1]:
             with suppress(ValueError):
-                return self._with_polars(plain.encode())
-        with suppress(ValueError):
-            return self._with_numpy(plain)
-        with suppress(ValueError):
-            return self._with_numpy(self._filled(plain))
-        return self._carefully(text)
+                return parser(data)
+        filled = self._filled(data)
+        for parser in self._parsers[-2:]:
+            with suppress(ValueError):
+                return parser(filled)
+        return self._carefully(data.decode(errors="replace"))
 
-    def _check_cells(self, data: bytes, rows: int) -> None:
-        """The fast parsers skip columns not asked for, so they miss two rows run together."""
-        separator, cells = self._header.separator, self._header.cells
-        if cells and separator != " ":
-            found = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
-            if found != rows * (cells - 1):
-                raise ValueError
-
-    def _with_numpy(self, text: str) -> Rows:
-        if text.isspace() or not text:
-            raise ValueError
-        separator, data = self._header.separator, text.encode()
-        fields = [("", "f8")] * len(self._numbers) + [("", f"S{_STAMP_BYTES}")] * len(self._stamps)
-        table = np.loadtxt(
-            io.BytesIO(data),
-            np.dtype(fields),
-            comments=None,
-            delimiter=None if separator == " " else separator,
-            quotechar='"',
-            usecols=self._numbers + self._stamps,
-            ndmin=1,
-            encoding="latin-1",
-        )
-        self._check_cells(data, len(table))
-        columns = [table[name] for name in table.dtype.names or ()]
-        return Rows(columns[: len(self._numbers)], columns[len(self._numbers) :])
-
-    def _with_polars(self, data: bytes) -> Rows:
-        import polars as pl
-
-        kinds = dict.fromkeys(self._numbers, pl.Float64())
-        try:
-            table = pl.read_csv(
-                data,
-                has_header=False,
-                separator=self._header.separator,
-                schema={str(i): kinds.get(i, pl.String()) for i in range(self._header.cells or 0)},
-                columns=sorted({*self._numbers, *self._stamps}),
-            )
-        except pl.exceptions.PolarsError as error:
-            raise ValueError from error
-        # With a value missing in every column there may be empty rows, which are no samples.
-        if all(column.null_count() for column in table):
-            raise ValueError
-        self._check_cells(data, len(table))
-        stamps = []
-        for index in self._stamps:
-            texts = table[str(index)].fill_null("")
-            width = max(1, int(texts.str.len_bytes().max()))  # type: ignore[arg-type]
-            joined = texts.str.pad_end(width).str.join("").item().encode()
-            if len(joined) != width * len(table) or width > _STAMP_BYTES:
-                raise ValueError
-            stamps.append(np.frombuffer(joined, f"S{width}"))
-        return Rows([table[str(index)].to_numpy() for index in self._numbers], stamps)
-
-    def _filled(self, text: str) -> str:
+    def _filled(self, data: bytes) -> bytes:
         """Without empty rows, and with NaN in empty cells."""
-        mark = self._header.separator
-        text = re.sub(rf"\n[ {re.escape(mark)}]*(?=\n)", "", "\n" + text)
-        if mark != " ":
-            for before, after in ((mark, mark), (mark, mark), ("\n", mark), (mark, "\n")):
-                text = text.replace(before + after, f"{before}nan{after}")
-        return text
+        mark, columns = self._header.separator.encode(), self._header.columns
+        data = b"\n" + data.replace(b"\r", b"")
+        data = re.sub(rb"\n[ %s]*(?=\n)" % re.escape(mark), b"", data)
+        pairs = [(mark, mark), (mark, mark), (b"\n", mark)]
+        if columns[(self._header.cells or 0) - 1].kind != "text":
+            pairs.append((mark, b"\n"))
+        for before, after in pairs * (mark != b" "):
+            data = data.replace(before + after, before + b"nan" + after)
+        return data[1:]
 
     def _carefully(self, text: str) -> Rows:
         header = self._header
@@ -143,7 +83,7 @@ class RowParser:
                 if width > len(header.columns) and not whole:
                     values = [None] * len(values)
             numbers.append([np.nan if value is None else value for value in values])
-            stamps.append([cells[index].encode()[:_STAMP_BYTES] for index in self._stamps])
+            stamps.append([cells[index].encode()[:STAMP_BYTES] for index in self._stamps])
         return Rows(
             list(np.array(numbers, np.float64).reshape(len(numbers), len(self._numbers)).T),
             list(np.array(stamps, np.bytes_).reshape(len(stamps), len(self._stamps)).T),
