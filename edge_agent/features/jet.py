@@ -25,11 +25,11 @@ JET: Bytes = np.stack(
 def levels(image: Samples, scaling: Scaling = "log") -> Bytes:
     """Each pixel from 0 to 255, whatever the signal's unit or strength.
 
-    The top is the peak that a fifth of the columns reach. The brightest pixel would not do: one
+    The top is the peak that a third of the columns reach. The brightest pixel would not do: one
     spike would then turn all the rest dark.
     """
     peaks = np.sort(image.max(axis=0))
-    top = peaks[len(peaks) * 4 // 5] or peaks[-1] or np.float32(1)
+    top = peaks[len(peaks) * 2 // 3] or peaks[-1] or np.float32(1)
     shares = np.minimum(image, top) / top
     if scaling == "log":
         shares = 1 + 20 / LOG_RANGE_DB * np.log10(shares.clip(10 ** (-LOG_RANGE_DB / 20)))

@@ -24,6 +24,7 @@ DEFAULT_TOLERANCE = 0.05
 _Complex = NDArray[np.complex64]
 _STRETCH = 768
 """Instants worked on at a time: few enough for the cache, enough to hide Python's overhead."""
+_INSTANTS = np.arange(_STRETCH, dtype=np.float32)
 _SAMPLING_ERROR = 0.47
 """On noise, the worst case, the relative error is this times step / sqrt(scale x column width)."""
 _BLOW_SCALES = 40
@@ -75,21 +76,19 @@ class SstImage(SstGrid):
         self._stretches: dict[int, list[_Stretch]] = {}
 
     def _transform(self, samples: Samples) -> Samples:
-        after = (self._length - self.n_samples) // 2
-        before = self._length - self.n_samples - after
-        padded = np.roll(np.pad(samples, (before, after), "reflect"), -before)
+        right = (self._length - self.n_samples) // 2
+        left = self._length - self.n_samples - right
+        padded = np.roll(np.pad(samples, (left, right), "reflect"), -left)
         # Only with this ``norm`` does NumPy transform float32 without widening it.
         spectrum = np.fft.rfft(padded, norm="forward").astype(np.complex64, copy=False)
         spectrum[-1] /= 2
         steps = self._steps(spectrum)
         image = np.zeros(self.shape, np.float32)
         carried = np.zeros((0, 0), np.complex64)
-        with np.errstate(divide="ignore", under="ignore"):
-            for octave, step, following in zip(
-                self._octaves, steps, [*steps[1:], steps[-1]], strict=True
-            ):
-                frames = octave.frames(spectrum, step, self._cut(step)[-1].instants.stop)
-                carried = octave.draw(image, frames, self._cut(step), carried, following // step)
+        for octave, step, after in zip(self._octaves, steps, [*steps[1:], steps[-1]], strict=True):
+            stretches = self._cut(step)
+            frames = octave.frames(spectrum, step, stretches[-1].instants.stop)
+            carried = octave.draw(image, frames, stretches, carried, after // step)
         return image
 
     def _steps(self, spectrum: _Complex) -> list[int]:
@@ -139,7 +138,8 @@ class _Octave:
         self._finished = slice(self._rows.start, finished)
         # A spare sum on either side takes what falls further off. At the ends of the image there
         # is none: as in ssqueezepy, the last row takes all that lies beyond it.
-        self._limits = (int(self._rows.start == 0), len(self._rows) + int(self._rows.stop < n_rows))
+        ends = np.array([len(self._rows) + (self._rows.stop < n_rows), self._rows.start == 0])
+        self._limits = np.exp2(-(ends + 0.5) / grid.rows_per_octave).astype(np.float32)
         self._rows_per_octave = grid.rows_per_octave
 
         centres = grid.frequencies_hz / grid.sample_rate_hz
@@ -212,8 +212,8 @@ class _Octave:
         filtered = self._taps @ np.ascontiguousarray(frames).view(np.float32).T
         parts = (self._mix @ filtered.reshape(2, -1, count)).reshape(2, 2, -1, count)
         (real, place), (imaginary, spare) = parts
-        values = np.empty(real.shape, np.complex64)
-        values.real, values.imag = real, imaginary
+        values = real.astype(np.complex64)
+        values.imag = imaginary
         # The frequency is Re(derivative / value). All in place: these arrays fill the cache.
         place *= real
         spare *= imaginary
@@ -223,9 +223,9 @@ class _Octave:
         real += imaginary
         real += 1e-30
         place /= real
-        np.log2(np.abs(place, out=place), out=place)
+        np.log2(place.clip(*self._limits, out=place), out=place)
         place *= -self._rows_per_octave
-        np.floor(place.clip(*self._limits, out=place), out=place)
+        np.floor(place, out=place)
         place *= count
-        place += np.arange(count, dtype=np.float32)
+        place += _INSTANTS[:count]
         np.add.at(sums.ravel(), place.ravel().astype(np.intp), values.ravel())

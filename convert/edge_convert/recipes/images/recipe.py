@@ -25,8 +25,6 @@ _WORDS = {
     "scaling": ("log", "linear"),
 }
 """The first of each is the default."""
-_SEGMENT_SHAPE = (80, 120)
-_SHORT_ROWS = 128
 _COLUMN_SAMPLES = 8
 """About the shortest wavelet's width: narrower columns only repeat each other."""
 _SIDES = range(32, 1025)
@@ -123,6 +121,5 @@ class ImageRecipe(NetworkRecipe):
 def _default_shape(n_samples: int, split: str) -> tuple[int, int]:
     """The paper's, unless the window is too short to fill it."""
     if n_samples >= _COLUMN_SAMPLES * PAPER_SHAPE[1]:
-        return _SEGMENT_SHAPE if split == "signal" else PAPER_SHAPE
-    columns = max(64, n_samples // _COLUMN_SAMPLES // 64 * 64)
-    return _SHORT_ROWS, max(32, columns // 4) if split == "signal" else columns
+        return (80, 120) if split == "signal" else PAPER_SHAPE
+    return (96, 32) if split == "signal" else (96, 64)
