@@ -1,4 +1,4 @@
-"""What ``spectral`` makes of things it never learned: ``python -m benchmarks.declining [PART...]``."""
+"""What ``spectral`` makes of the unlearned: ``python -m benchmarks.declining [PART...]``."""
 
 import sys
 import tempfile

@@ -13,7 +13,7 @@ from edge_agent.inference.model import Model, Verdict
 from edge_agent.recordings import Selection
 from edge_agent.signals import Floats
 from edge_convert.evaluation import Evaluation, Outcomes, summarise
-from edge_convert.manifest import Manifest, read_manifest
+from edge_convert.manifest import Manifest, name_key, read_manifest
 from edge_convert.progress import track
 from edge_convert.records import open_records
 
@@ -41,16 +41,16 @@ def evaluate(
             raise UserError(f"{each.record.path.name}: {error}") from error
     model = Model(bundle, LiteRunner(bundle.model))
 
-    names = {name.casefold(): name for name in about.label_names}
-    strange = [label.name for label in manifest.labels if label.name.casefold() not in names]
+    names = set(map(name_key, about.label_names))
+    strange = [label.name for label in manifest.labels if name_key(label.name) not in names]
     labels = [*about.label_names, *strange]
-    numbers = {name.casefold(): number for number, name in enumerate(labels)}
+    numbers = {name_key(name): number for number, name in enumerate(labels)}
     groups: dict[str, int] = {}
     rows, temperatures_c, verdicts = [], [], []
     for number, each in enumerate(track(records, "Scoring")):
         group = groups.setdefault(each.record.group, len(groups))
         for window in each.windows(spec):
-            rows.append((numbers[each.record.label.casefold()], number, group))
+            rows.append((numbers[name_key(each.record.label)], number, group))
             temperatures_c.append(window.temperatures_c[0] if spec.temperatures else np.nan)
             verdicts.append(model.assess(window))
     if all(verdict.probabilities is None for verdict in verdicts):

@@ -5,6 +5,7 @@ import difflib
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +21,15 @@ _COLUMNS = (
     *("channels", "sample_rate_hz"),
 )
 _OTHER_NAMES = {"start": "start_s", "end": "end_s", "channel": "channels"}
+_NUMBERS = ("start_s", "end_s", "sample_rate_hz")
 _SEVERITIES = ("warning", "major", "critical")
 _HEALTHY_NAMES = ("healthy", "undamaged", "us", "intact", "normal", "baseline", "reference", "ok")
 _HEADER_WITHIN_LINES = 100
+
+
+def name_key(name: str) -> str:
+    """Spellings of a label or group that differ only as typing does have one key."""
+    return re.sub(r"[\s_\0]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,8 @@ class Manifest:
     def healthy_label(self, wanted: str | None) -> str:
         """The label that was asked for, or else the one that plainly means undamaged."""
         names = [label.name for label in self.labels]
-        candidates = _HEALTHY_NAMES if wanted is None else (wanted.strip().casefold(),)
-        found = [name for name in names if name.casefold() in candidates]
+        candidates = _HEALTHY_NAMES if wanted is None else (name_key(wanted),)
+        found = [name for name in names if name_key(name) in candidates]
         if len(found) == 1:
             return found[0]
         problem = "cannot tell which label is healthy" if wanted is None else f"no label {wanted!r}"
@@ -72,6 +79,7 @@ def read_manifest(path: Path | str) -> Manifest:
     if not rows:
         raise UserError(f"{path} has no rows below its header; add one for each record")
 
+    _settle_decimal_commas([cells for _, cells in rows])
     labels: dict[str, dict[str, Any]] = {}
     groups: dict[str, str] = {}
     records = []
@@ -84,6 +92,14 @@ def read_manifest(path: Path | str) -> Manifest:
     _check_overlaps(records, path)
     ordered = sorted(labels.values(), key=lambda label: _natural(label["name"]))
     return Manifest(path, tuple(records), tuple(Label(**label) for label in ordered))
+
+
+def _settle_decimal_commas(rows: Sequence[dict[str, str]]) -> None:
+    """1,234 is a decimal where other numbers show that commas are."""
+    cells = [(row, key) for row in rows for key in _NUMBERS if "," in row.get(key, "")]
+    if any(not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", row[key]) for row, key in cells):
+        for row, key in cells:
+            row[key] = row[key].replace(",", ".")
 
 
 def _natural(name: str) -> list[str]:
@@ -139,11 +155,11 @@ def _note_label(cells: dict[str, str], labels: dict[str, dict[str, Any]]) -> str
     name = " ".join(cells.get("label", "").split())
     if not name:
         raise ValueError("the label is empty; fill it in or remove the row")
-    label = labels.setdefault(name.casefold(), {"name": name})
+    label = labels.setdefault(name_key(name), {"name": name})
     if len(labels) > MAX_LABELS:
         raise ValueError(f"there are more than {MAX_LABELS} labels; merge some")
     severity = cells.get("severity", "").lower()
-    if severity not in (*_SEVERITIES, "", "none", "-"):
+    if severity not in (*_SEVERITIES, *_HEALTHY_NAMES, "", "none", "-"):
         raise ValueError(f"the severity {severity!r} is unknown; use {', '.join(_SEVERITIES)}")
     given = {"severity": severity * (severity in _SEVERITIES), "location": cells.get("location")}
     for key, value in given.items():
@@ -164,14 +180,12 @@ def _record(
     path = (folder / Path(name.replace("\\", "/")).expanduser()).resolve()
     if not path.is_file():
         raise ValueError(f"there is no file {path}; paths are relative to the manifest")
-    start_s, end_s, rate_hz = (
-        _number(cells, key) for key in ("start_s", "end_s", "sample_rate_hz")
-    )
+    start_s, end_s, rate_hz = (_number(cells, key) for key in _NUMBERS)
     if end_s is not None and end_s <= (start_s or 0):
         raise ValueError(f"end_s is {end_s:g}; it must be later than start_s")
     given = cells.get("group")
     group = (
-        groups.setdefault(given.casefold(), given) if given else groups.setdefault(str(path), name)
+        groups.setdefault(name_key(given), given) if given else groups.setdefault(str(path), name)
     )
     channels = tuple(filter(None, map(str.strip, cells.get("channels", "").split("|"))))
     return Record(path, label, group, line, start_s, end_s, channels or None, rate_hz or None)
@@ -187,7 +201,7 @@ def _number(cells: dict[str, str], key: str) -> float | None:
             f"write {text.replace(',', '.')} or {text.replace(',', '')}"
         )
     try:
-        value = float(text.replace(",", "."))
+        value = float(text)
     except ValueError:
         value = math.nan
     if not 0 <= value < math.inf:

@@ -1,29 +1,21 @@
 """Progress bars and remarks, on stderr."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import Progress
+
+from edge_agent.cli.progress import progress_bar
 
 T = TypeVar("T")
 
 
-def bar(*, keep: bool = False) -> Progress:
-    """A bar that vanishes when done. One to ``keep`` also shows where stderr is no terminal."""
-    console = Console(stderr=True)
-    return Progress(
-        console=console,
-        transient=not keep,
-        disable=not (keep or console.is_terminal),
-        refresh_per_second=4,
-        redirect_stdout=False,
-    )
-
-
-def track(items: Iterable[T], description: str, *, keep: bool = False) -> Iterator[T]:
-    with bar(keep=keep) as progress:
-        yield from progress.track(items, description=description)
+def track(items: Collection[T], title: str) -> Iterator[T]:
+    if len(items):
+        with progress_bar(title) as show:
+            for done, item in enumerate(items, 1):
+                yield item
+                show(done / len(items))
 
 
 def say(text: str) -> None:

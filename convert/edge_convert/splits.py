@@ -21,7 +21,7 @@ class Split:
 
 
 def split(dataset: Dataset, indices: Indices, count: int, seed: int, *, random: bool) -> Split:
-    """At most ``count`` folds, balanced by label. Every label is left to learn from in each."""
+    """About ``count`` folds, balanced by label. No fold holds all of a label."""
     rng = np.random.default_rng(seed)
     labels = dataset.labels[indices]
     kind: Kind = "random"
@@ -47,6 +47,9 @@ def split(dataset: Dataset, indices: Indices, count: int, seed: int, *, random: 
         # The fold that has least of this unit's labels, and then the smallest.
         fold_of[unit] = np.lexsort((filled.sum(axis=1), filled @ shares[unit]))[0]
         filled[fold_of[unit]] += shares[unit]
+    for holders in map(np.flatnonzero, sizes.T):
+        if len(holders) > 1 and len(set(fold_of[holders])) == 1:
+            fold_of[holders[0]], count = count, count + 1
     folds = [indices[fold_of[units] == fold] for fold in range(count)]
     # Those with the most labels come first, since a single hold-out takes the first.
     folds.sort(key=lambda fold: -len(np.unique(dataset.labels[fold])))

@@ -51,7 +51,7 @@ class Survey:
         most_bins = np.clip(_MOST_BINS / len(self.channels), 128, 1024)
         segment = 2 ** round(np.log2(40 * sample_rate_hz / self.lowest_mode_hz))
         segment = min(
-            n_samples if self.trigger else max(min(segment, n_samples), 32),
+            max(n_samples if self.trigger else min(segment, n_samples), 32),
             int(most_bins * sample_rate_hz / (high_hz - low_hz)),
         )
         # Padding with zeros gives a narrow band, or a short window, enough bins to find peaks in.

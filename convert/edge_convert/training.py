@@ -19,7 +19,7 @@ from edge_agent.signals import WindowSpec
 from edge_convert.dataset import Indices, cut_dataset
 from edge_convert.evaluation import Evaluation, Outcomes, summarise
 from edge_convert.holdout import check_int8_loss, score_held_out
-from edge_convert.manifest import Manifest, read_manifest
+from edge_convert.manifest import Manifest, name_key, read_manifest
 from edge_convert.options import IMAGE_OPTIONS, Options
 from edge_convert.packing import pack
 from edge_convert.progress import say
@@ -93,11 +93,11 @@ def train(
 def _in_order(manifest: Manifest, plan: Plan) -> Sequence[Label]:
     if plan.labels is None:
         return manifest.labels
-    labels = {label.name.casefold(): label for label in manifest.labels}
-    if sorted(name.casefold() for name in plan.labels) != sorted(labels):
+    labels = {name_key(label.name): label for label in manifest.labels}
+    if sorted(name_key(name) for name in plan.labels) != sorted(labels):
         names = ", ".join(label.name for label in manifest.labels)
         raise UserError(f"the model's labels must be those of the manifest, in any order: {names}")
-    return [labels[name.casefold()] for name in plan.labels]
+    return [labels[name_key(name)] for name in plan.labels]
 
 
 def _spec(seen: Survey, plan: Plan) -> WindowSpec:

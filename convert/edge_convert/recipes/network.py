@@ -5,11 +5,12 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.progress import Progress
 
 from edge_convert.backend import keras
 from edge_convert.dataset import Indices
 from edge_convert.examples import Examples, FeatureStore, Scaling
-from edge_convert.progress import bar
 from edge_convert.recipes.contract import Fitted, Job, Recipe
 
 
@@ -57,8 +58,8 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc]
 def fit_with_progress(
     model: Any, training: Batches, validation: Batches, epochs: int, callbacks: list[Any]
 ) -> None:
-    """``model.fit`` with a bar on stderr."""
-    with bar(keep=True) as progress:
+    """``model.fit`` with a bar on stderr, whose last state stays, in a log file too."""
+    with Progress(console=Console(stderr=True), redirect_stdout=False) as progress:
         task = progress.add_task("Training", total=epochs * len(training))
 
         def show(epoch: int, logs: dict[str, float]) -> None:

@@ -12,6 +12,7 @@ from scipy import linalg, optimize, special
 
 from edge_agent.signals import Floats, Mask, Samples
 from edge_convert.dataset import Indices
+from edge_convert.progress import track
 
 _SHRINKAGES = (0.02, 0.2, 2.0, 20.0)
 _ODD_WINDOWS = 0.02
@@ -108,7 +109,7 @@ def _blend(logits: Floats, labels: Indices) -> tuple[Floats, float]:
 def fit_linear(rows: Rows, parts: Sequence[slice], count: int) -> tuple[Floats, Floats]:
     """The blend's weights (features + covariates + 1, labels), and each row's held-out logits."""
     held_out, finals = [], []
-    for part in parts:
+    for part in track(parts, "Training"):
         features = rows.features[:, part]
         logits = np.zeros((len(_SHRINKAGES), len(features), count))
         for fold in np.unique(rows.folds):

@@ -1,0 +1,58 @@
+"""On measured data: Vereen, Downey, Dodson and Moura's DROPBEAR beam (CC BY-SA 4.0)."""
+
+from dataclasses import replace
+from itertools import groupby
+
+import pytest
+
+from edge_agent.errors import UserError
+from edge_agent.recordings import Selection
+from edge_convert.evaluating import evaluate
+from edge_convert.manifest import read_manifest
+from edge_convert.training import train
+from tests.training.bundles import (
+    DROPBEAR,
+    DROPBEAR_OPTIONS,
+    HEALTHY_STRETCH_S,
+    LEFT_OUT,
+    classifier,
+    dropbear_bundle,
+    findings,
+    only,
+    strangers,
+    windows_of,
+)
+
+pytestmark = pytest.mark.usefixtures("data")
+
+
+@pytest.mark.parametrize("recipe", ["fft-cnn", "spectral"])
+def test_a_trial_left_out_is_judged_rightly(recipe):
+    """The whole trial is one damage concern, its healthy stretch reads healthy, noise does not."""
+    bundle = dropbear_bundle(recipe)
+    whole = findings(classifier(bundle), windows_of(bundle, LEFT_OUT))
+    episodes = [kind for kind, _ in groupby(f.concern and f.concern.type for f in whole) if kind]
+    assert episodes == ["damage"]
+
+    stretch = findings(classifier(bundle), windows_of(bundle, LEFT_OUT, *HEALTHY_STRETCH_S))
+    assert not any(each.concern for each in stretch)
+    assert stretch[-1].standing == "healthy"
+
+    trial = only(read_manifest(DROPBEAR), lambda record: record.path.name == LEFT_OUT.name)
+    assert evaluate(bundle, trial).accuracy >= 0.95
+    for windows in strangers(bundle, 26.3, 100).values():
+        assert all(each.condition != "healthy" for each in findings(classifier(bundle), windows))
+
+
+def test_the_nearest_state_is_not_healthy_when_left_out():
+    """Position 1 lies 7 % from the healthy one, and the network alone mostly calls it healthy."""
+    manifest = read_manifest(DROPBEAR)
+    bundle = train(only(manifest, lambda r: r.label != "position-1"), DROPBEAR_OPTIONS).bundle
+    (reading,) = evaluate(bundle, only(manifest, lambda r: r.label == "position-1")).readings
+    assert reading.healthy * reading.windows <= 1
+
+
+def test_columns_without_units_are_not_taken_unasked():
+    """One of them is the support's position, which gives the label away."""
+    with pytest.raises(UserError, match=r"--channels from .*PinLoc"):
+        train(DROPBEAR, replace(DROPBEAR_OPTIONS, selection=Selection()))

@@ -1,0 +1,100 @@
+import pytest
+
+from edge_agent.errors import UserError
+from edge_convert.manifest import read_manifest
+
+CLEAN = """file,label,group,start_s,end_s,severity,location
+day/a.csv,Healthy,g1,0.5,3.125,,
+day/a.csv,DS10,g1,4,,critical,pier 2
+day/b.csv,DS2,g2,,,warning,
+day/c.csv,Healthy,g2,,,,
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    (tmp_path / "day").mkdir()
+    for name in "abc":
+        (tmp_path / "day" / f"{name}.csv").touch()
+
+    def read(text, encoding="utf-8"):
+        (tmp_path / "manifest.csv").write_bytes(text.encode(encoding))
+        return read_manifest(tmp_path / "manifest.csv")
+
+    return read
+
+
+def essence(manifest):
+    rows = [(r.path.name, r.label, r.group, r.start_s, r.end_s) for r in manifest.records]
+    return rows, [(each.name, each.severity, each.location) for each in manifest.labels]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(",", ";").replace("0.5", "0,5").replace("3.125", "3,125"),
+        "Pier survey,,\n\n" + CLEAN.replace("\n", "\n,,,\n"),
+        CLEAN.replace("file,label,group,start_s", "File,LABEL,Group,Start (s)"),
+        CLEAN.replace("day/", "day\\").replace("critical", "Critical"),
+        CLEAN.replace("c.csv,Healthy,g2", "c.csv,healthy.,G 2"),
+        CLEAN.replace("\n", ",notes\n"),
+    ],
+)
+def test_a_manifest_reads_the_same_however_it_is_saved(read, text):
+    """Separators, titles, empty rows, letter case and decimal commas change nothing."""
+    assert essence(read(text)) == (
+        [
+            ("a.csv", "Healthy", "g1", 0.5, 3.125),
+            ("a.csv", "DS10", "g1", 4, None),
+            ("b.csv", "DS2", "g2", None, None),
+            ("c.csv", "Healthy", "g2", None, None),
+        ],
+        [("DS2", "warning", None), ("DS10", "critical", "pier 2"), ("Healthy", None, None)],
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("label", "state", "columns 'file' and 'label'"),
+        ("group", "gruop", "rename it, to 'group'"),
+        ("b.csv", "x.csv", "line 4: there is no file"),
+        ("DS2", "", "line 4: the label is empty"),
+        ("0.5,3.125", '1,"3,125"', "decimal or thousands"),
+        ("3.125", "0,5", "more cells than the header|severity"),
+        ("3.125", "soon", "line 2: end_s is 'soon'"),
+        ("3.125", "0.2", "later than start_s"),
+        ("3.125", "5", "lines 2 and 3 cover the same part"),
+        ("warning", "awful", "use warning, major, critical"),
+        ("DS2", "DS10", "one severity"),
+    ],
+)
+def test_a_doubtful_manifest_is_refused_with_the_cause(read, old, new, message):
+    """Nothing that would mislabel data or spoil the split is guessed at."""
+    with pytest.raises(UserError, match=message):
+        read(CLEAN.replace(old, new))
+
+
+def test_another_encoding_is_named(read):
+    """The fix is given, since the encoding is not guessed."""
+    with pytest.raises(UserError, match="UTF-8"):
+        read(CLEAN, "utf-16")
+
+
+def test_the_group_is_the_file_by_default(read):
+    """Two rows of one file share a group, however the path is written."""
+    records = read("file,label\nday/a.csv,x\n./day/a.csv,x\nday/b.csv,y\n").records
+    assert records[0].group == records[1].group != records[2].group
+
+
+def test_the_healthy_label_is_never_guessed(read):
+    """An obvious name is taken; otherwise the user must say."""
+    assert read(CLEAN).healthy_label(None) == "Healthy"
+    obscure = read(CLEAN.replace("Healthy", "DS0"))
+    assert obscure.healthy_label("ds0") == "DS0"
+    with pytest.raises(UserError, match="--healthy with one of DS0, DS2, DS10"):
+        obscure.healthy_label(None)

@@ -1,0 +1,158 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+from edge_agent.errors import UserError
+from edge_agent.inference.bundle import load_bundle
+from edge_agent.recordings import Playlist, Selection
+from edge_convert.evaluating import evaluate
+from edge_convert.examples import FeatureStore
+from edge_convert.manifest import read_manifest
+from edge_convert.options import Options
+from edge_convert.recipes import network
+from edge_convert.recipes.paper import build_network
+from edge_convert.simulating import bridge_records, write_records
+from edge_convert.training import train
+from tests.support import CONVERT, run
+from tests.training.bundles import classifier, findings, only, strangers, write_manifest
+
+
+def test_the_default_recipe_finds_hammer_tests_by_itself(trained, girder):
+    """Window and trigger come from the data; every blow is scored once, by groups."""
+    about, evaluation = trained.bundle.description, trained.evaluation
+    assert (about.origin.recipe, about.origin.simulated) == ("spectral", True)
+    assert (about.spec.duration_s, about.healthy_label) == (0.5, "US")
+    assert 0.001 < about.trigger.level < 0.03
+    assert (evaluation.split, evaluation.windows, evaluation.groups) == ("groups", 9 * 3 * 6, 9)
+    assert min(evaluation.accuracy, evaluation.float32.accuracy) >= 0.99
+    assert evaluation.linear.accuracy > 0.9
+    assert "27 of these 27 records were among" in evaluate(trained.bundle, girder).notes[0]
+
+
+def test_the_default_network_runs_on_an_edge_tpu(bundle):
+    """It has only operations that the Edge TPU supports, with one scale for each tensor."""
+    interpreter = Interpreter(model_content=bundle.model)
+    operations = {each["op_name"] for each in interpreter._get_ops_details()}
+    assert operations == {"FULLY_CONNECTED", "CONCATENATION", "ADD", "SOFTMAX"}
+    scales = [
+        each["quantization_parameters"]["scales"] for each in interpreter.get_tensor_details()
+    ]
+    assert max(map(len, scales)) == 1
+
+
+def test_few_ambient_records_of_any_scale_are_enough(tmp_path):
+    """Twelve records with no unit, rate or thermometer, and each channel at a gain of its own."""
+    records = bridge_records(6, 240, days=0.5, states=["healthy", "stiffness-25", "settlement-80"])
+    rng = np.random.default_rng(0)
+    rows = []
+    for record in read_manifest(write_records(records, tmp_path / "tdms")).records:
+        samples = np.hstack([block.samples for block in Playlist([record.path]).blocks()])
+        path = tmp_path / f"{record.path.stem}.npy"
+        np.save(path, samples.T * 1e-3 * rng.lognormal(0, 0.5, 5))
+        rows.append(replace(record, path=path))
+    manifest = replace(read_manifest(tmp_path / "tdms" / "manifest.csv"), records=tuple(rows))
+    late = ("run-5", "run-6")
+    options = Options(selection=Selection(100, tuple("01234")))
+    bundle = train(only(manifest, lambda record: record.group not in late), options).bundle
+    assert (bundle.spec.duration_s, bundle.spec.trigger) == (60, None)
+    assert not bundle.description.origin.simulated
+    assert evaluate(bundle, only(manifest, lambda record: record.group in late)).accuracy >= 0.95
+    for windows in strangers(bundle, 4, 10).values():
+        assert all(each.condition != "healthy" for each in findings(classifier(bundle), windows))
+
+
+@pytest.mark.parametrize(("kind", "parameters"), [("ann", 28_647), ("cnn", 841_799)])
+def test_the_papers_networks_have_their_size(kind, parameters):
+    """With 401 magnitudes, three temperatures and seven states."""
+    assert build_network(kind, 401, 3, 7).count_params() == parameters
+
+
+def test_the_command_trains_quietly_and_repeatably(girder, tmp_path):
+    """Stdout is the result, stderr has no library's noise, and a seed gives one model."""
+    out = tmp_path / "new" / "a.bundle"
+    arguments = "--recipe", "fft-ann", "--epochs", 8, "--no-temperature", "--random-split"
+    result = run(CONVERT, "train", girder, "-o", out, *arguments, "--json")
+    scores = json.loads(result.stdout)
+    assert (scores["split"], scores["accuracy"] > 0.9) == ("random", True)
+    assert scores["by_temperature"]
+    assert [line.split()[0] for line in result.stderr.splitlines()] == [
+        *("fft-ann:", "Training:", "Wrote")
+    ]
+    assert list(out.parent.iterdir()) == [out]
+    options = Options("fft-ann", epochs=8, use_temperature=False, random_split=True)
+    again = train(girder, options)
+    assert again.evaluation.model_dump(mode="json") == scores
+    assert again.bundle.description.thresholds == load_bundle(out).description.thresholds
+    assert load_bundle(out).spec.temperatures == ()
+
+
+def test_an_interrupted_run_resumes(girder, tmp_path, monkeypatch):
+    """Features are not computed again, finished epochs are kept, and the cache goes at the end."""
+    options, out = Options("time-ann", epochs=3), tmp_path / "a.bundle"
+    fit, epochs, computed = network.keras.Model.fit, [], []
+
+    def begin(epoch, logs):
+        epochs.append(epoch)
+        if epochs == [0, 1, 2]:
+            raise KeyboardInterrupt
+
+    def watched(self, *arguments, callbacks, **more):
+        watcher = network.keras.callbacks.LambdaCallback(on_epoch_begin=begin)
+        return fit(self, *arguments, callbacks=[*callbacks, watcher], **more)
+
+    compute = FeatureStore._compute
+    monkeypatch.setattr(network.keras.Model, "fit", watched)
+    monkeypatch.setattr(FeatureStore, "_compute", lambda s, i: computed.append(i) or compute(s, i))
+    with pytest.raises(KeyboardInterrupt):
+        train(girder, options, out)
+    assert not out.exists()
+    train(girder, options, out)
+    assert epochs == [0, 1, 2, 2]
+    assert max(np.bincount(computed)[1:]) == 1
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_one_file_to_a_label_says_how_it_was_split(girder):
+    """Blocks of time stand in for groups, and the result owns up to it."""
+    manifest = only(read_manifest(girder), lambda record: record.group == "run-1")
+    options = Options("time-cnn", window_s=0.25, trigger="none", epochs=1)
+    evaluation = train(manifest, options).evaluation
+    assert evaluation.split == "time blocks"
+    assert "blocks of time" in evaluation.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (Options("cnn"), "no recipe 'cnn'; use one of spectral"),
+        (Options(healthy="DS9"), "no label 'DS9'"),
+        (Options(window_s=60), "0 windows of 60 s"),
+        (Options(window_s=1e-4), "change --window"),
+        (Options(window_s=1e9), "change --window"),
+        (Options(band_hz=(600, 700)), "above 500 Hz"),
+        (Options(trigger=5.0), "lower --trigger"),
+        (Options(head="flatten"), "--head is for the sst recipes"),
+        (Options(selection=Selection(channels=("A1", "A9"))), "A9"),
+        (Options(selection=Selection(500)), "1000 Hz, not the 500"),
+    ],
+)
+def test_a_bad_option_is_one_line_and_leaves_nothing(girder, tmp_path, options, message):
+    """The message names the fix."""
+    with pytest.raises(UserError, match=message):
+        train(girder, options, tmp_path / "a.bundle")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_cut_recording_stops_training(girder, tmp_path):
+    """It is named, since a model must not silently learn from less than was given."""
+    manifest = read_manifest(girder)
+    cut = tmp_path / "cut.tdms"
+    cut.write_bytes(manifest.records[0].path.read_bytes()[:-30_001])
+    records = (replace(manifest.records[0], path=cut), *manifest.records[1:])
+    path = write_manifest(tmp_path / "manifest.csv", replace(manifest, records=records))
+    result = run(CONVERT, "train", path, "-o", tmp_path / "a.bundle", ok=False)
+    assert len(result.stderr.splitlines()) == 1
+    assert "cut.tdms" in result.stderr
