@@ -43,18 +43,19 @@ def main():
         with Agent(write_config(Path(name), broker.port, source=source, model=model)) as agent:
             process, day = psutil.Process(agent.process.pid), 0
             while day < options.days:
-                time.sleep(0.5)
+                time.sleep(0.25)
                 held = process.memory_info().rss / 1e6, process.num_fds(), process.num_threads()
                 status = agent.status()
                 day = (datetime.fromisoformat(status["time"]) - _START).total_seconds() / _DAY_S
+                if samples and int(day) > int(samples[-1][0]):
+                    today = [each[1] for each in samples if each[0] >= int(samples[-1][0])]
+                    print(f"day {int(day)}: {np.median(today):.1f} MB", flush=True)
                 samples.append((day, *held))
             cpu_s = sum(process.cpu_times()[:2])
             agent.stop()
     days, *columns = np.array(samples).T
     first, last = (days > 0.75) & (days <= 1.25), days > options.days - 0.5
     print(f"{status['last_seq']} messages; losses: {status['losses'] or 'none'}")
-    daily = (np.median(columns[0][np.ceil(days) == n]) for n in range(1, options.days + 1))
-    print("MB by day:", *(f"{each:.1f}" for each in daily))
     # Medians, since a sample may catch a window's arrays or an evidence file being written.
     memory, descriptors, threads = (np.median(c[last]) - np.median(c[first]) for c in columns)
     report("memory growth after the first day", memory, "MB", at_most=2)

@@ -19,6 +19,7 @@ from edge_agent.service.archive import Archive
 from edge_agent.service.clock import Moment
 from edge_agent.service.courier import Courier, Vitals, silenced
 from edge_agent.service.loadout import Loadout
+from edge_agent.service.memory import release_free_memory
 from edge_agent.service.notify import notify
 from edge_agent.service.workers import Acquisition
 from edge_agent.signals import Block
@@ -253,6 +254,7 @@ class Engine:
             if part.failure:
                 raise part.failure
         self._beat()
+        release_free_memory()
         if self._acquisition.has_more:
             # The wait was this thread's, not the source's.
             self._heard_s = now_s

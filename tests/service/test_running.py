@@ -17,9 +17,11 @@ import pytest
 
 from edge_agent.detectors.classifier import Classifier
 from edge_agent.errors import UserError
-from edge_agent.pipeline.core import Pipeline
+from edge_agent.pipeline.core import Job, Pipeline
 from edge_agent.service import analysis, courier, engine
+from edge_agent.service.assembly import assemble
 from edge_agent.service.clock import Moment
+from edge_agent.settings import load_settings
 from edge_agent.store.outbox import Outbox
 from tests.service.rig import (
     BUNDLE,
@@ -317,31 +319,46 @@ def test_a_damaged_database_is_an_alarm_and_the_old_alarms_stand(tmp_path, broke
         assert "impact" in gateway.view()["state"]["reason"]
 
 
-def test_nothing_leaks_along_the_spectrum_path(tmp_path, broker):
-    """Memory, descriptors and threads are level over a hundred windows and some reloads."""
-    config = write_config(tmp_path, broker.port, **judging(modes={"window_s": 10}))
+def test_nothing_leaks_along_the_spectrum_path(tmp_path):
+    """A library that kept 8 kB for each window would fill a gateway within weeks."""
+    sections = judging(source=girder(duration_s=30), modes={"window_s": 10})
+    assembly = assemble(load_settings(write_config(tmp_path, 1883, **sections)))
+    steps = (s for b in assembly.source.blocks(threading.Event()) for s in assembly.pipeline.cut(b))
+    jobs = {step.detector.name: step for step in steps if isinstance(step, Job)}
+    assert set(jobs) == {"classifier", "baseline"}
 
-    def after_more(gateway, rounds):
-        for _ in range(rounds):
-            gateway.play(30)
-        count = len(gateway.history("change"))
-        gateway.service.reload()
-        wait_until(lambda: len(gateway.history("change")) > count)
-        gateway.wait_until_sent()
+    def held_after(job, count):
+        for _ in range(count):
+            job.measure()
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
+
+    for job in jobs.values():
+        job.measure()
+        tracemalloc.start()
+        try:
+            first = held_after(job, 2)
+            assert held_after(job, 10) - first < 20_000
+        finally:
+            tracemalloc.stop()
+
+
+def test_reloads_and_reconnections_leave_no_thread_or_descriptor(tmp_path, broker):
+    """Each round replaces the pipeline, its workers and the connection."""
 
     def held():
         return psutil.Process().num_fds(), threading.active_count()
 
-    with Gateway(config, LiveGirder()) as gateway:
-        after_more(gateway, 1)
-        tracemalloc.start()
-        try:
-            first, before = after_more(gateway, 4), held()
-            assert after_more(gateway, 4) - first < 300_000
-        finally:
-            tracemalloc.stop()
+    with Gateway(write_config(tmp_path, broker.port, **judging()), LiveGirder()) as gateway:
+        for turn in range(1, 7):
+            changed = {"mqtt": {"keepalive_s": 60 + turn}, "alarms": {"off_delay_s": turn}}
+            write_config(tmp_path, broker.port, **judging(**changed))
+            gateway.service.reload()
+            wait_until(lambda count=turn + 1: len(gateway.history("change")) == count)
+            gateway.play(6)
+            gateway.wait_until_sent()
+            if turn == 1:
+                before = held()
         wait_until(lambda: all(now <= was for now, was in zip(held(), before, strict=True)))
 
 
