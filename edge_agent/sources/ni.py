@@ -1,9 +1,11 @@
 """Accelerometers and thermocouples on NI-DAQmx devices."""
 
 import itertools
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,11 @@ from edge_agent.sources.live import (
     ReadThermocouples,
     Scan,
 )
+
+# Importing nidaqmx looks for .env in the working folder, and fails in one that is closed to this
+# user, as a person's home is after `sudo -u edge-agent`. Such a folder is of no use to stay in.
+if not os.access(Path.cwd(), os.X_OK):
+    os.chdir("/")
 
 with needs_extra("ni", "The ni source"):
     import nidaqmx

@@ -1,11 +1,13 @@
+import shutil
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from edge_agent.inference.bundle import load_bundle, save_bundle
 from tests.gateway.fake_mcc import compile_library, fit_hats
-from tests.support import CONVERT, run
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -21,15 +23,10 @@ def hats():
     return fit_hats()
 
 
-@pytest.fixture(scope="session")
-def trained(tmp_path_factory):
-    """A small bundle for the ambient girder: A1 to A5 at 1 kHz, with no thermometer."""
-    folder = tmp_path_factory.mktemp("trained")
-    girder = "--excitation ambient --records 6 --seconds 8 --states US,DS6"
-    run(CONVERT, "simulate", "girder", "-o", folder, *girder.split())
-    options = "--recipe fft-ann --epochs 30 --no-temperature"
-    run(CONVERT, "train", folder / "manifest.csv", "-o", folder / "girder.bundle", *options.split())
-    return folder / "girder.bundle"
+@pytest.fixture
+def trained(tmp_path):
+    """A copy of the demo's bundle: A1 to A5 at 1 kHz, and the girder's three thermometers."""
+    return Path(shutil.copy(ROOT / "edge_agent/demo/girder.bundle", tmp_path))
 
 
 @pytest.fixture

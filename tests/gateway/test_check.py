@@ -25,10 +25,13 @@ def config(tmp_path, daq, broker):
     daq.signal = noise
 
     def write(**changes):
+        source = daq.settings(channels=5, thermocouples=3)
+        for sensor, name in zip(source["thermocouples"], ("top", "middle", "bottom"), strict=True):
+            sensor["name"] = name
         settings = {
             "site": "river",
             "gateway": "pier",
-            "source": daq.settings(channels=5, thermocouples=2),
+            "source": source,
             "modes": {"window_s": 20},
             "mqtt": {"port": broker.port},
             "storage": {"database_mb": 1, "evidence_mb": 20},
@@ -55,7 +58,7 @@ def test_sound_gateway_passes_and_is_left_unchanged(config, coral, daq):
     result = json.loads(run(AGENT, "check", "-c", path, "--seconds", 4, "--json").stdout)
     found = {each["name"]: each for each in result["checks"]}
     parts = "settings driver devices signals model accelerator broker disk"
-    for name in [*parts.split(), "channel A5", "thermometer T2"]:
+    for name in [*parts.split(), "channel A5", "thermometer middle"]:
         assert found[name]["status"] == "ok", found[name]
     assert found["channel A1"]["detail"].startswith("RMS 0.001")
     assert "Edge TPU" in found["accelerator"]["detail"]
@@ -71,7 +74,7 @@ def test_each_bad_sensor_is_named(config, daq):
     daq.temperatures_c["cDAQ1Mod9/ai1"] = 2293.0
     outcomes = check(config())
     failed = failures(outcomes)
-    assert set(failed) == {"channel A2", "channel A3", "thermometer T2"}
+    assert set(failed) == {"channel A2", "channel A3", "thermometer middle"}
     assert "excitation" in failed["channel A2"]
     assert "clipped" in failed["channel A3"]
     assert outcomes["channel A4"].status == "warning"

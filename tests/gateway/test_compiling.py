@@ -1,7 +1,6 @@
 """``edge-convert edgetpu``, with a script in the place of Google's compiler."""
 
 import os
-import shutil
 
 import flatbuffers
 import pytest
@@ -40,14 +39,14 @@ def compiler(tmp_path):
 
 def test_compiled_model_joins_the_plain_one(trained, tmp_path, compiler):
     """The CPU's model stays, since it is the fall-back."""
-    before, path = load_bundle(trained), shutil.copy(trained, tmp_path)
+    before = load_bundle(trained)
     compiled = edited(before.model, as_compiled)
     (tmp_path / "result").write_bytes(compiled)
     env = compiler(f'test -s "$2" && cp {tmp_path}/result model_edgetpu.tflite && echo Compiled')
-    printed = run(CONVERT, "edgetpu", path, env=env).stdout
+    printed = run(CONVERT, "edgetpu", trained, env=env).stdout
     assert "Compiled" in printed
     assert "MiB of weights fit" in printed
-    after = load_bundle(path)
+    after = load_bundle(trained)
     assert (after.model, after.edgetpu_model, after.id) == (before.model, compiled, before.id)
 
 

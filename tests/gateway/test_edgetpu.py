@@ -27,7 +27,11 @@ def children():
 
 
 def answers_rightly(runner, bundle):
-    inputs = {bundle.description.network.signal.name: bundle.arrays["test_signal"]}
+    network = bundle.description.network
+    inputs = {
+        network.signal.name: bundle.arrays["test_signal"],
+        network.temperatures.name: bundle.arrays["test_temperatures"],
+    }
     np.testing.assert_allclose(runner.run(inputs), bundle.arrays["test_output"], atol=3)
     return True
 

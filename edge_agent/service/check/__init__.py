@@ -125,7 +125,7 @@ class _Checkup:
             yield Outcome("signals", "skipped", "a service may hold the devices")
             return
         age_s = self._status.data_age_s
-        if age_s is None or age_s > self._settings.alarms.stale_after_s:
+        if age_s is None or age_s >= self._settings.alarms.stale_after_s:
             remedy = "see 'edge-agent status' for the cause, or wait for the warm-up to end"
             yield Outcome("signals", "failed", f"the service is getting no data; {remedy}")
             return
