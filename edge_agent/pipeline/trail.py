@@ -12,6 +12,8 @@ T = TypeVar("T", Window, Block)
 
 MAX_EVIDENCE_BYTES = 19_000_000
 _LEG_LENGTH = 12
+# The trail is always in memory, so it grows to the limit only for a window that needs it.
+_USUAL_BYTES = 7_500_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Trail(Generic[T]):
 
     def add(self, item: T) -> None:
         """Call before the detector sees ``item``."""
-        room: int = MAX_EVIDENCE_BYTES // max(1, item.samples.nbytes)
+        size: int = item.samples.nbytes
+        room = _USUAL_BYTES // max(1, size) or int(size <= MAX_EVIDENCE_BYTES)
         if not self._legs or len(self._legs[-1][1]) >= min(_LEG_LENGTH, room // 2):
             self._legs = [*(self._legs[-1:] if room > 1 else ()), (self._save(), [])]
         if room:
