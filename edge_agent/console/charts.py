@@ -16,7 +16,7 @@ Trace = dict[str, Any]
 
 # Okabe and Ito's colours, each paired with a dash and a symbol so that none is needed.
 COLOURS = ("#0072b2", "#d55e00", "#6b5ca5", "#009e73", "#b58100", "#cc79a7", "#3b9bd1", "#333b45")
-_DASHES = ("solid", "6px,2px", "2px,2px", "7px,2px,2px,2px", "12px,3px", "3px,4px")
+_DASHES = ("solid", "6px,2px", "2px,2px", "7px,2px,2px,2px", "12px,3px", "3px,4px", "9px,5px")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "triangle-down", "star")
 INK = "#333b45"
 _FONT = "-apple-system, 'Segoe UI', Roboto, 'Liberation Sans', sans-serif"
@@ -80,12 +80,17 @@ def bars(name: str, x: ArrayLike, y: ArrayLike, style: int = 0) -> Trace:
     return _trace(name, x, y, type="bar", marker={"color": COLOURS[style % len(COLOURS)]})
 
 
+def finite_runs(data: ArrayLike) -> list[list[int]]:
+    """Start and stop of each stretch without NaN."""
+    edges = np.flatnonzero(np.diff(np.r_[False, np.isfinite(data), False]))
+    return list(edges.reshape(-1, 2).tolist())
+
+
 def band(name: str, x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Trace:
     """A shaded range, left open wherever ``low`` is NaN."""
     x, low, high = np.asarray(x), np.asarray(low, float), np.asarray(high, float)
-    edges = np.flatnonzero(np.diff(np.r_[False, np.isfinite(low), False])).reshape(-1, 2)
     outline_x, outline_y = [x[:0]], [low[:0]]
-    for start, stop in edges:
+    for start, stop in finite_runs(low):
         run = slice(start, stop)
         outline_x += [x[run], x[run][::-1], x[run][:1]]
         outline_y += [low[run], high[run][::-1], np.array([np.nan])]
@@ -133,11 +138,11 @@ def chart(
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"}
     if all(trace.get("mode") != "markers" for trace in data):
         legend["itemsizing"] = "trace"
-    top_px = 34 if layout.setdefault("showlegend", len(named) > 2) else 4
+    top_px = 42 if layout.setdefault("showlegend", len(named) > 2) else 4
     look = {
-        "height": top_px + 64 + panel_px * len(panels),
+        "height": top_px + 66 + panel_px * len(panels),
         # Plotly draws a chart all over again for each margin that proves too small.
-        "margin": {"l": 70, "r": 14, "t": top_px, "b": 64},
+        "margin": {"l": 70, "r": 14, "t": top_px, "b": 66},
         "font": {"family": _FONT, "size": 12, "color": INK},
         "legend": {"itemsizing": "constant", **legend},
         # Keeps the reader's zoom when a live chart is drawn again.

@@ -10,7 +10,15 @@ from edge_agent.console.ranges import Ranges
 from edge_agent.console.stream import MAX_GAPS, QUIET_S, Stream
 from edge_agent.detectors.contract import Severity
 from edge_agent.pipeline.alarms import LATCHING
-from edge_agent.pipeline.messages import Alarm, Durable, Message, State, Status, topic_prefix
+from edge_agent.pipeline.messages import (
+    Alarm,
+    AlarmType,
+    Durable,
+    Message,
+    State,
+    Status,
+    topic_prefix,
+)
 
 SIMULATED_ROOT = "shm-sim"
 MAX_STREAMS = 20
@@ -18,6 +26,7 @@ LONGEST_VALID_S = 3600
 Shown = Literal["damaged", "offline", "stale", "unknown", "unconfirmed", "learning", "healthy"]
 WORST_FIRST: tuple[Shown, ...] = get_args(Shown)
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+_TYPES = get_args(AlarmType)
 
 
 class Verdict(NamedTuple):
@@ -144,7 +153,7 @@ class Gateway(BaseModel):
             for alarm in stream.alarms.values()
             if alarm.active and (name == self.current or alarm.type in LATCHING)
         ]
-        return sorted(alarms, key=urgency)
+        return sorted(alarms, key=_urgency)
 
     def verdict(self, linked_s: float | None, now_s: float) -> Verdict:
         """``linked_s`` is when the console got its broker; None while it has none."""
@@ -183,7 +192,7 @@ def _valid_s(state: State) -> float:
     return min(state.valid_for_s, LONGEST_VALID_S)
 
 
-def urgency(alarm: Alarm) -> tuple[bool, int, bool]:
-    """Sorts the most urgent first."""
+def _urgency(alarm: Alarm) -> tuple[int, int, bool]:
+    """Damage first and the gateway's own faults last; then by severity."""
     answered = alarm.acknowledged or alarm.shelved
-    return alarm.type not in LATCHING, -SEVERITIES.index(alarm.severity), answered
+    return _TYPES.index(alarm.type), -SEVERITIES.index(alarm.severity), answered

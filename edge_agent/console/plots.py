@@ -42,8 +42,9 @@ class HistoryCharts:
             return
         yield self._condition()
         modes = sorted(names(self._buckets, "frequency_hz"), key=lambda name: (len(name), name))
+        left_out = f" The first {MAX_MODES} of {len(modes)} modes." * (len(modes) > MAX_MODES)
         if modes := modes[:MAX_MODES]:
-            yield self._frequencies(modes)
+            yield self._frequencies(modes, left_out)
             if any("temperature_c" in bucket.sums for bucket in self._buckets):
                 yield self._against_temperature(modes)
         if not modes or not self._bands:
@@ -53,7 +54,10 @@ class HistoryCharts:
         yield from self._lines("Vibration level", "rms", self._level_axis())
 
     def _over_time(self, title: str, *panels: Any, **options: Any) -> Chart:
-        x = axis("Time (UTC)", type="date", range=charts.values(_times(self._period_s)))
+        start_s, end_s = self._period_s
+        room_s = (end_s - start_s) / 100
+        shown = charts.values(_times([start_s - room_s, end_s + room_s]))
+        x = axis("Time (UTC)", type="date", range=shown)
         longest = sorted(self._gaps, key=lambda gap: gap[0] - gap[1])[:60]
         shade = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
         shade |= {"fillcolor": _NO_DATA, "opacity": 0.45, "line": {"width": 0}}
@@ -89,7 +93,7 @@ class HistoryCharts:
         size = {"panel_px": 14 + 20 * len(traces), "wide": True, "showlegend": False}
         return self._over_time("Condition", (rows, traces), barmode="overlay", **size)
 
-    def _frequencies(self, modes: list[str]) -> Chart:
+    def _frequencies(self, modes: list[str], note: str) -> Chart:
         panels = []
         for mode in modes:
             observed = means(self._buckets, f"frequency_hz:{mode}")
@@ -108,11 +112,11 @@ class HistoryCharts:
                     charts.band("Learned band", times, expected - below, expected + above)
                 )
             if times.size:
-                traces.append(charts.line("Expected", times, expected, -1, width=1))
+                traces.append(self._line("Expected", times, expected, -1, width=1))
             found = np.isfinite(observed)
             traces.append(self._dots("Observed", _times(self._middles_s[found]), observed[found]))
             panels.append((axis(f"{mode.capitalize()} (Hz)"), traces))
-        caption = self._resolution() + " Grey stretches have no data." * bool(self._gaps)
+        caption = self._resolution() + " Grey stretches have no data." * bool(self._gaps) + note
         return self._over_time(
             "Frequencies over time", *panels, caption=caption, panel_px=_mode_px(modes)
         )
@@ -163,19 +167,30 @@ class HistoryCharts:
         traces = []
         for style, name in enumerate(every[:MAX_LINES]):
             times, values = self._broken(means(self._buckets, f"{group}:{name}"))
-            trace = charts.line(name, times, values, style)
-            # A value with no neighbour makes no line.
-            drawn = np.r_[False, np.isfinite(values), False]
-            if (alone := drawn[1:-1] & ~drawn[:-2] & ~drawn[2:]).any():
-                marker = charts.points(name, [], [], style)["marker"]
-                trace |= {
-                    "mode": "lines+markers",
-                    "marker": marker | {"size": (7 * alone).tolist()},
-                }
-            traces.append(trace)
+            traces.append(self._line(name, times, values, style))
         if traces:
             caption = f"The first {MAX_LINES} of {len(every)}." if len(every) > MAX_LINES else ""
             yield self._over_time(title, (y, traces), caption=caption, showlegend=True)
+
+    def _line(
+        self,
+        name: str,
+        times: NDArray[np.datetime64],
+        values: Floats,
+        style: int,
+        width: float = 1.6,
+    ) -> Trace:
+        """A piece of line too short to see, as from a day's few minutes of data, gets markers."""
+        trace = charts.line(name, times, values, style, width)
+        sizes = np.zeros(len(values), int)
+        for start, stop in charts.finite_runs(values):
+            length_s = (times[stop - 1] - times[start]).astype(float)
+            sizes[start:stop] = 6 * (length_s <= (self._period_s[1] - self._period_s[0]) / 200)
+        if sizes.any():
+            marker = charts.points(name, [], [], style)["marker"] | {"size": sizes.tolist()}
+            marker |= {"opacity": 1, "line": {"width": 0}}
+            trace |= {"mode": "lines+markers", "marker": marker}
+        return trace
 
     def _level_axis(self) -> dict[str, Any]:
         """Logarithmic only if the levels lie far apart."""

@@ -70,9 +70,10 @@ def write_report(
             raise UserError("there are no messages to report on; choose a period with data")
         sheet.write(out_csv)
     start_s, end_s = record.period_s
+    name = " / ".join(dict.fromkeys((record.source.site, record.source.gateway)))
     write_document(
         out_html,
-        f"Monitoring report: {record.source.site} / {record.source.gateway}",
+        f"Monitoring report: {name}",
         f"{moment(start_s)} to {moment(end_s)} UTC",
         _blocks(record, out_csv.name),
     )
@@ -198,7 +199,7 @@ def _blocks(record: _Record, csv_name: str) -> Iterator[Block]:
     if record.windows:
         yield Heading("Windows judged")
         counts = [(*key, count) for key, count in sorted(record.windows.items())]
-        yield Table(("Detector", "Finding", "Class", "Windows"), counts)
+        yield tables.trimmed(("Detector", "Finding", "Class", "Windows"), counts)
     yield from _events(record, events)
     yield Heading("Review")
     yield Text(

@@ -8,7 +8,7 @@ from edge_agent.detectors.contract import ModeReading
 from edge_agent.pipeline.messages import Alarm, Change, State
 
 
-def _trimmed(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
+def trimmed(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
     """Without the columns that no row fills."""
     used = [at for at in range(len(columns)) if any(row[at] not in ("", NOTHING) for row in rows)]
     return Table([columns[at] for at in used], [[row[at] for at in used] for row in rows])
@@ -43,7 +43,7 @@ def mode_table(modes: Iterable[ModeReading], expected: str = "Expected") -> Tabl
         )
         for mode in modes
     ]
-    return _trimmed(("Mode", "Observed", expected, "Difference", "Damping"), rows)
+    return trimmed(("Mode", "Observed", expected, "Difference", "Damping"), rows)
 
 
 def alarm_modes(alarm: Alarm) -> Table:
@@ -60,12 +60,12 @@ def audit_table(events: Sequence[Alarm]) -> Table:
         rows.append(
             (moment(event.time), event.event, event.severity, event.by or "", event.note or news)
         )
-    return _trimmed(("Time (UTC)", "Event", "Severity", "By", "Note"), rows)
+    return trimmed(("Time (UTC)", "Event", "Severity", "By", "Note"), rows)
 
 
 def state_table(states: Iterable[State]) -> Table:
     rows = [(moment(state.time), state.condition, state.reason) for state in states]
-    return _trimmed(("Time (UTC)", "Condition", "Reason"), rows)
+    return trimmed(("Time (UTC)", "Condition", "Reason"), rows)
 
 
 def change_table(changes: Iterable[Change]) -> Table:
@@ -79,4 +79,4 @@ def change_table(changes: Iterable[Change]) -> Table:
         )
         for change in changes
     ]
-    return _trimmed(("Time (UTC)", "Change", "Detail", "By", "SHA-256 begins"), rows)
+    return trimmed(("Time (UTC)", "Change", "Detail", "By", "SHA-256 begins"), rows)

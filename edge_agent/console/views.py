@@ -186,6 +186,7 @@ def _health(gateway: Gateway) -> Facts:
         facts.append(("Last heard (UTC)", moment(gateway.heard_s)))
     if status := gateway.status:
         losses = ", ".join(f"{cause} {count:,}" for cause, count in status.losses.items() if count)
+        losses = losses.replace("_", " ")
         facts += [("Version", status.version), ("Model", status.model or "none")]
         facts += [("Accelerator", status.accelerator)] if status.accelerator else []
         if status.online:

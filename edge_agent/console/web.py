@@ -167,7 +167,7 @@ class _Pages:
             return "Reset in this console."
         fields = order.model_dump() | {"by": by, "note": note}
         detail, _ = self._fleet.ask(gateway, **fields, alarm=alarm.name, episode=alarm.episode)
-        return f"The gateway confirmed: {detail}"
+        return f"The gateway confirmed: {detail}."
 
     def waveform(self, request: Request) -> Response:
         """An alarm's waveform or the latest one; with ``kept``, one that was fetched before."""

@@ -38,9 +38,11 @@ def number(value: float | None, form: str = ".3g", unit: str = "") -> str:
 
 
 def percent(share: float | None, form: str = ".1f") -> str:
-    """A share of 1. Only the whole is shown as 100 %, never something that rounds to it."""
+    """A share of 1. Nothing is rounded to 0 or 100 %."""
     if share is not None and 0.999 < share < 1 - 1e-9:
         share = 0.999
+    if share is not None and 0 < share < 0.001:
+        return f"<{percent(0.001)}"
     return number(None if share is None else 100 * share, form, "%")
 
 
@@ -48,7 +50,7 @@ def sentence(text: str) -> str:
     """Capitalised, unless it begins with a name such as ``a3``, and with a full stop."""
     if text.partition(" ")[0].isalpha():
         text = text[0].upper() + text[1:]
-    return text if text[-1:] in ".!?" else f"{text}."
+    return text if text[-1:] in ".!?…" else f"{text}."
 
 
 def alarm_title(alarm: Alarm) -> str:

@@ -2,14 +2,20 @@
 
 const OPTIONS = { displayModeBar: false, showTips: false };
 const widths = new WeakMap();
+let settling;
 const resizing = new ResizeObserver((entries) => {
-  for (const { target } of entries) {
-    if (!target.isConnected) resizing.unobserve(target);
-    else if (widths.get(target) !== target.clientWidth) {
-      Plotly.react(target, target.data, { ...target.layout, width: measure(target) }, OPTIONS);
-    }
-  }
+  for (const { target } of entries) if (!target.isConnected) resizing.unobserve(target);
+  clearTimeout(settling);
+  settling = setTimeout(refit, 200);
 });
+
+// Drawn afresh, since plotly misplaces a legend that had wrapped at the old width.
+function refit() {
+  for (const plot of document.querySelectorAll(".js-plotly-plot")) {
+    if (widths.get(plot) === plot.clientWidth) continue;
+    Plotly.newPlot(plot, plot.data, { ...plot.layout, width: measure(plot) }, OPTIONS);
+  }
+}
 
 function measure(plot) {
   widths.set(plot, plot.clientWidth);
