@@ -107,8 +107,24 @@ def bridge(folder):
     _simulated(Bridge(), read_manifest(manifest), others)
 
 
+def watch(folder):
+    """Alarms on the simulated bridge over hours of other weather, at any time of the year."""
+    bundle = _train(read_manifest(write_records(bridge_records(24, 180, 107), folder / "w")), None)
+    for state, count, seconds in (("healthy", 24, 7200), ("stiffness-10", 12, 1800)):
+        records = bridge_records(count, seconds, 108, states=[state])
+        manifest = read_manifest(write_records(records, folder / state))
+        runs = [_read(bundle, [record]) for record in manifest.records]
+        report(
+            f"bridge (simulated), {state}: records of {seconds} s with an alarm, of {count}",
+            sum(any(finding.concern for finding in found) for found in runs),
+            at_most=0 if state == "healthy" else None,
+        )
+        healthy = [finding.standing == "healthy" for found in runs for finding in found]
+        report(f"bridge (simulated), {state}: time that reads healthy", 100 * np.mean(healthy), "%")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (dropbear, girder, bridge)}
+    parts = {part.__name__: part for part in (dropbear, girder, bridge, watch)}
     with tempfile.TemporaryDirectory() as name:
         for part in sys.argv[1:] or parts:
             parts[part](Path(name))

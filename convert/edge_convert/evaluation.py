@@ -142,6 +142,13 @@ def summarise(
     healthy = ~declined & (outcomes.int8.argmax(axis=1) == labels.index(healthy_label))
     if lost := np.count_nonzero(~outcomes.scored):
         notes = [*notes, f"{lost} windows had too few good sensors: declined, and not scored."]
+    recall = int8.by_label[labels.index(healthy_label)].recall
+    if recall is not None and recall < 0.9:
+        notes = [
+            *notes,
+            f"Only {recall:.0%} of the healthy windows are recognised, so expect frequent "
+            "'unknown'. A longer window, or dropping the labels that it is taken for, helps.",
+        ]
     return Evaluation(
         accuracy=int8.accuracy,
         record_accuracy=int8.record_accuracy,

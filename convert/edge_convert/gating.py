@@ -11,7 +11,7 @@ from edge_agent.features.spectra import Segments
 from edge_agent.inference.description import Thresholds
 from edge_agent.inference.gate import COLD_C, Gate, PowerSpectra, peaks_of, shape_of
 from edge_agent.inference.model import soften
-from edge_agent.signals import Floats, Samples
+from edge_agent.signals import Floats, Mask, Samples
 from edge_convert.dataset import Indices
 from edge_convert.recipes.contract import Job
 
@@ -108,7 +108,8 @@ def _contrast(total: Samples) -> Floats:
     peaks = logs - gaussian_filter1d(logs, len(logs) / 25)
     # With no mean and no slope in it, the colour of the excitation scores nothing.
     weights: Floats = signal.detrend(peaks)
-    return weights / (weights @ logs + 1e-9)
+    weights /= weights @ logs + 1e-9
+    return weights
 
 
 def _fit_peaks(spectra: _Spectra, bands: Samples, first_bin: float) -> tuple[Floats, Floats]:
@@ -152,16 +153,35 @@ def _fit(spectra: _Spectra, hz: Floats, peak_bands: Samples) -> Gate:
     )
 
 
-def calibrate(probabilities: Floats, labels: Indices) -> dict[str, float]:
-    """The softening that makes held-out confidence honest, and the least that is accepted."""
+def calibrate(
+    probabilities: Floats, labels: Indices, records: Indices, healthy: int
+) -> dict[str, float]:
+    """The thresholds that follow from a network's probabilities for held-out windows."""
     known = ~np.isnan(probabilities[:, 0])
-    probabilities, labels = probabilities[known], labels[known]
+    probabilities, labels, records = probabilities[known], labels[known], records[known]
     # With no error among n windows, the honest confidence is still only about 1 - 1/n.
     targets = np.eye(probabilities.shape[1])[labels] * len(labels) + 1 / probabilities.shape[1]
     best = minimize_scalar(
         lambda softening: -(targets * np.log(soften(probabilities, softening))).mean(),
         bounds=(0.5, 10),
     )
-    confidence = soften(probabilities, best.x).max(axis=1)
-    least = min(float(np.quantile(confidence, 0.003)), 0.6)
-    return {"softening": float(best.x), "min_confidence": least}
+    calibrated = soften(probabilities, best.x)
+    return {
+        "softening": float(best.x),
+        "min_confidence": min(float(np.quantile(calibrated.max(axis=1), 0.003)), 0.6),
+        "damage_reference": _reference(1 - calibrated[:, healthy], labels == healthy, records),
+    }
+
+
+def _reference(damage: Floats, sound: Mask, records: Indices) -> float:
+    """Where slight damage looks like health, even odds would raise alarms on a sound structure.
+
+    Errors last for a whole record, so the reference lies halfway from the most doubtful healthy
+    record to certainty, but low enough that clear damage still counts.
+    """
+    if sound.all() or not sound.any():
+        return 0.5
+    record = np.unique(records[sound], return_inverse=True)[1]
+    worst = np.quantile(np.bincount(record, damage[sound]) / np.bincount(record), 0.97)
+    clear = np.quantile(damage[~sound], 0.75)
+    return float(max(min((1 + worst) / 2, 2 * clear - 1), 0.5))

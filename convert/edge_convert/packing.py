@@ -91,10 +91,12 @@ def pack(
     if probabilities is None:
         verdicts = [raw.assess(dataset.window(index)) for index in fitted.held_out]
         probabilities = tabulate(verdicts, len(labels))[1]
-    thresholds = limits.model_copy(update=calibrate(probabilities, dataset.labels[fitted.held_out]))
+    held_out, healthy = fitted.held_out, dataset.label_names.index(healthy_label)
+    fit = calibrate(probabilities, dataset.labels[held_out], dataset.records[held_out], healthy)
+    thresholds = limits.model_copy(update=fit)
     channels = description.channels
     if not fitted.features.per_sensor:
-        essential = _essential(raw, dataset, indices, dataset.label_names.index(healthy_label))
+        essential = _essential(raw, dataset, indices, healthy)
         channels = tuple(
             sensor.model_copy(update={"essential": needed})
             for sensor, needed in zip(channels, essential, strict=True)
@@ -120,7 +122,7 @@ def _essential(model: Model, dataset: Dataset, indices: Indices, healthy: int) -
 
     channels = len(dataset.spec.channels)
     before = errors(np.ones(channels, bool))
-    return [bool((errors(mask) - before).max() > 0.15) for mask in ~np.eye(channels, dtype=bool)]
+    return [bool((errors(mask) - before).max() > 0.08) for mask in ~np.eye(channels, dtype=bool)]
 
 
 def _test_vectors(runner: LiteRunner, network: Network, examples: Examples) -> dict[str, Any]:

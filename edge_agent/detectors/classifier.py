@@ -19,7 +19,7 @@ _LABEL_MEMORY = 0.75
 @dataclass
 class _Evidence:
     damage: float = 0.0
-    """Each window adds its probability of damage, of any label, less its probability of health."""
+    """A window adds from -1 to 1, by its probability of damage under any label."""
     novel: int = 0
     trust: int = 0
     """Healthy windows less the others, between 0 and the number that earns `healthy`."""
@@ -54,6 +54,7 @@ class Classifier:
         self._names = bundle.description.label_names
         self._healthy = self._names.index(bundle.description.healthy_label)
         self._strong_level = bundle.description.thresholds.strong_level
+        self._damage_reference = bundle.description.thresholds.damage_reference
         self._anomaly_windows = settings.anomaly_windows
         if self.spec.trigger:
             self._valid_for_s = settings.hammer_valid_for_s
@@ -107,7 +108,7 @@ class Classifier:
 
     def _weigh_damage(self, shares: list[float]) -> None:
         evidence, needed = self._evidence, self._settings.alarm_windows
-        step = 1 - 2 * shares[self._healthy]
+        step = max(1 - shares[self._healthy] / (1 - self._damage_reference), -1.0)
         evidence.damage = min(max(evidence.damage + step, 0.0), needed + 1.0)
         if step > 0:
             votes = evidence.votes or [0.0] * len(shares)

@@ -5,7 +5,7 @@ more than the bridge. The signal is therefore levelled in time, and each segment
 frequency, by gains that all channels share. Peaks and mode shapes are left as they are.
 """
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,7 +113,7 @@ class Analysis:
             alive, samples = ~alive, np.zeros_like(samples)
         steadied = self._steadied(samples[alive])
 
-        def every_row(values: NDArray[np.generic]) -> NDArray[np.generic]:
+        def every_row(values: NDArray[Any]) -> NDArray[Any]:
             if alive.all():
                 return values
             full = np.full((len(alive), *values.shape[1:]), np.nan, values.dtype)

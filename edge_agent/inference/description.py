@@ -62,6 +62,8 @@ class Thresholds(Section):
     softening: Positive = 1.0
     """Log-probabilities are divided by this, which calibrates the confidence."""
     min_confidence: float = 0.0
+    damage_reference: float = Field(default=0.5, ge=0.5, lt=1)
+    """A probability of damage above this is evidence for it. Healthy records stay below it."""
     min_level: float = 0.0
     """Vibration, as a share of the usual, below which there is too little to judge."""
     strong_level: float = 0.0

@@ -149,7 +149,7 @@ class Model:
 
         def novelty_of(label: int) -> float:
             distances = self._gate.distances(power, usable, temperatures_c, label)
-            return max(map(truediv, distances, limits.max_distances))
+            return float(max(map(truediv, distances, limits.max_distances)))
 
         novelty = novelty_of(best)
         cause: Cause | None = None

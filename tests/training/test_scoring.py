@@ -118,5 +118,18 @@ def test_calibration_makes_confidence_honest():
     """A model that claims 99 % and is right 70 % of the time ends up claiming 70 %."""
     labels = (np.arange(1000) % 10 < 3).astype(int)
     claimed = np.tile([0.99, 0.01], (1000, 1))
-    softening = calibrate(claimed, labels)["softening"]
+    softening = calibrate(claimed, labels, np.arange(1000), 0)["softening"]
     assert soften(claimed, softening)[0, 0] == pytest.approx(0.7, abs=0.01)
+
+
+def test_damage_evidence_starts_above_what_healthy_records_reach():
+    """Even odds are enough for a clean model, but not where slight damage looks like health."""
+    labels = np.repeat([0, 1, 2], 100)
+    clean = np.eye(3)[labels]
+    confused = np.where(labels[:, None] < 2, [0.4, 0.6, 0], clean)
+    references = [
+        calibrate(each, labels, np.arange(300) // 10, 0)["damage_reference"]
+        for each in (clean, confused)
+    ]
+    assert references[0] == pytest.approx(0.5, abs=0.01)
+    assert 0.75 < references[1] < 0.9

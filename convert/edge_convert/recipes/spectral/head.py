@@ -35,7 +35,8 @@ class Head:
         return Head(np.vstack([weights, bias]), self.output, self.anchors)
 
     def units(self, inputs: Floats) -> Floats:
-        return np.clip(inputs @ self.hidden[:-1] + self.hidden[-1], 0, _CEILING)
+        sums: Floats = inputs @ self.hidden[:-1] + self.hidden[-1]
+        return sums.clip(0, _CEILING)
 
     def logits(self, inputs: Floats) -> Floats:
         logits: Floats = self.units(inputs) @ self.output[:-1] + self.output[-1]
