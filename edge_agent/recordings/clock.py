@@ -181,16 +181,16 @@ def unbroken(chunks: Iterable[Chunk], sample_rate_hz: float) -> Iterator[Run]:
             yield Run(chunk.values, chunk.start_s, end_s, slack_s, chunk.done)
             continue
         steps_s = np.diff(times_s)
-        jumps = np.abs(steps_s - period_s) > period_s / 2
-        if jumps.any():
+        jumps = np.zeros(count - 1, bool)
+        if count > 1 and not period_s / 2 <= steps_s.min() <= steps_s.max() <= 1.5 * period_s:
             if count > 100:
                 slack_s = max(period_s / 2, _longest_step_s(steps_s) - period_s)
             jumps = np.abs(steps_s - period_s) > slack_s
             if np.mean(steps_s == 0) > 0.01:
                 slack_s = max(slack_s, 1.01 * period_s)
                 jumps &= steps_s != 0
-        span_s = float(steps_s.sum() - steps_s[jumps].sum())
-        due_s = (len(steps_s) - int(jumps.sum())) * period_s
+        span_s = float(times_s[-1] - times_s[0] - steps_s[jumps].sum())
+        due_s = (len(steps_s) - np.count_nonzero(jumps)) * period_s
         if abs(span_s - due_s) > 0.02 * due_s + 4 * slack_s:
             raise UnreadableError(
                 f"its time column leaves the rate of {sample_rate_hz:g} Hz in the rows after "

@@ -25,6 +25,7 @@ _STAMP = re.compile(
     rf"\s*(?P<zone>{'|'.join(_ZONE_HOURS)})?\s*(?:(?P<sign>[-+])(?P<zh>\d\d?):?(?P<zm>\d\d)?)?)?"
 )
 _EITHER_WAY = re.compile(r"(?<![\d/-])(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)(?![\d/-])")
+_FRACTION_MARKS = np.isin(np.arange(256), list(b".,_:"))
 _SECONDS = re.compile(rb"\d\d?:\d\d:(?=\d\d)")
 
 
@@ -134,20 +135,26 @@ def stamps_s(stamps: NDArray[np.bytes_], day_first: bool, since_s: float) -> Flo
     fresh = np.ones(count, bool)
     if found:
         at = found.end()
-        digits = np.ascontiguousarray(letters[:, at : at + 12].T) - np.uint8(48)
-        regular = (digits[0] < 6) & (digits[1] < 10) & (letters[:, at - 1] == ord(":"))
-        seconds = digits[0] * 10.0 + digits[1]
-        if len(digits) > 3:
-            more = np.isin(letters[:, at + 2], list(b".,_:"))
-            for place, digit in enumerate(digits[3:], 1):
-                more &= digit < 10
-                if not more.any():
-                    break
-                seconds += (digit * more) * 10.0**-place
-        minutes = np.ascontiguousarray(letters[:, :at]).view(f"S{at}")[:, 0]
+        marked = np.ascontiguousarray(letters[:, at - 1 : at + 12].T)
+        digits = marked[1:] - np.uint8(ord("0"))
+        regular = (marked[0] == ord(":")) & (digits[0] < 6) & (digits[1] < 10)
+        ticks, ticks_per_s = (digits[0] * 10 + digits[1]).astype(np.int64), 1
+        more = _FRACTION_MARKS.take(marked[3]) if len(digits) > 3 else regular
+        for digit in digits[3:]:
+            if not (more := more & (digit < 10)).any():
+                break
+            ticks *= 10
+            ticks += digit * more
+            ticks_per_s *= 10
+        seconds = ticks / ticks_per_s
+        fresh[1:] = ~regular[1:] | ~regular[:-1]
+        # Whole words compare much faster than strings.
+        size = 8 if at >= 8 else 4
+        for offset in (*range(0, at - size, size), at - size):
+            words = np.ndarray(count, f"u{size}", letters, offset, letters.strides[:1])
+            fresh[1:] |= words[1:] != words[:-1]
         # Seconds that step back may be the same minute twelve hours on, or in another zone.
-        fresh[1:] = (minutes[1:] != minutes[:-1]) | (seconds[1:] <= seconds[:-1] - 1)
-        fresh[1:] |= ~regular[1:] | ~regular[:-1]
+        fresh[1:] |= ticks[1:] <= ticks[:-1] - ticks_per_s
     firsts = np.flatnonzero(fresh)
     parsed = [stamp_s(stamp.decode("latin-1"), day_first, since_s) for stamp in stamps[firsts]]
     minute_s = np.round(parsed - seconds[firsts], 9)

@@ -61,7 +61,7 @@ class Chunk:
     """Some rows of the tracks asked for."""
 
     values: NDArray[Any]
-    """(tracks, n), with n above 0."""
+    """(tracks, n), with n above 0. The reader does not use the array again."""
     start_s: float
     done: float
     """The share of the recording read so far."""
@@ -98,10 +98,11 @@ class Recording:
         """Read float32 values in each track's ``unit``. Infinities become NaN."""
         conversions = [conversion(self.tracks[index].file_unit) for index in request.tracks]
         for chunk in self.reader(request):
-            values = np.empty(chunk.values.shape, np.float32)
             with np.errstate(over="ignore", invalid="ignore"):
+                values = np.ascontiguousarray(chunk.values, np.float32)
                 for row, (_, scale, offset) in enumerate(conversions):
-                    raw = chunk.values[row]
-                    values[row] = raw if (scale, offset) == (1, 0) else raw * scale + offset
-            values[np.isinf(values)] = np.nan
+                    if (scale, offset) != (1, 0):
+                        values[row] = np.float64(scale) * chunk.values[row] + offset
+            if np.isinf(values).any():
+                values[np.isinf(values)] = np.nan
             yield replace(chunk, values=values)

@@ -133,6 +133,18 @@ def test_date_spellings(tmp_path, spelling):
     assert played.holds(VALUES)
 
 
+@pytest.mark.usefixtures("either_parser")
+def test_fast_toa5_tables(tmp_path):
+    """Campbell loggers quote their stamps and NaNs, and leave out a fraction's zeros."""
+    header = '"TOA5","Pier"\n"TIMESTAMP","RECORD","a","b"\n"TS","RN","g","g"\n"","","Smp","Smp"'
+    times = [f'"{stamp(t).rstrip("0").rstrip(".")}"' for t in TIMES]
+    values, first = VALUES.copy(), list(VALUES[0])
+    values[0, 7], first[7] = np.nan, '"NAN"'
+    played = Played(csv(tmp_path / "a.dat", header, times, map(str, range(400)), first, VALUES[1]))
+    assert (played.start_s, played.layout.sample_rate_hz, played.gaps) == (START_S, 100, [])
+    assert played.holds(values)
+
+
 @pytest.mark.parametrize(
     ("header", "times", "start_s"),
     [

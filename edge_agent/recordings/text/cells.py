@@ -42,6 +42,8 @@ def number(cell: str, decimal: str) -> float | None:
 
 def decimal_mark(cells: Sequence[str]) -> str:
     """The mark under which more of the cells are numbers. Where 1,234 is all, it is a comma."""
+    if not any("," in cell for cell in cells):
+        return "."
     marked = [cell for cell in cells if "," in cell or "." in cell]
     points, commas = (sum(number(cell, mark) is not None for cell in marked) for mark in ".,")
     if points == commas:

@@ -16,7 +16,7 @@ from edge_agent.recordings.text.header import Header
 from edge_agent.signals import Floats
 
 STAMP_BYTES = 48
-_ROW_END = -7777
+_ROW_END = -7
 _NAN = b"1e308"
 
 
@@ -46,36 +46,39 @@ def _check_cells(data: bytes, header: Header, rows: int) -> None:
             raise ValueError
 
 
-def _with_points(data: bytes, header: Header) -> bytes:
-    return data.translate(bytes.maketrans(b",", b".")) if header.decimal == "," else data
+def _swap(letters: NDArray[np.uint8], old: str, new: str) -> None:
+    """In place, and several times faster than ``bytes.translate``."""
+    if old != new:
+        letters += (letters == ord(old)).view(np.uint8) * np.uint8((ord(new) - ord(old)) % 256)
 
 
-def _lift_stamps(data: bytes, separator: str, cells: int) -> tuple[bytes, NDArray[np.bytes_]]:
-    """The rows with blanks in place of their first ``cells``, and what stood there."""
-    letters = np.frombuffer(data + bytes(STAMP_BYTES), np.uint8).copy()
+def _lift_stamps(letters: NDArray[np.uint8], separator: str, cells: int) -> NDArray[np.bytes_]:
+    """Blank out each row's first ``cells`` and return them. ``letters`` ends in spare blanks."""
     starts = np.append(0, np.flatnonzero(letters == ord("\n"))[:-1] + 1)
-    width = len(data[:STAMP_BYTES]) - len(data[:STAMP_BYTES].split(separator.encode(), cells)[-1])
-    even = width and (letters[starts + width - 1] == ord(separator)).all()
-    places = sliding_window_view(letters, width if even else STAMP_BYTES, writeable=True)
-    stamps = places[starts]
-    if even:
-        places[starts] = ord(" ")
+    first = letters[:STAMP_BYTES].tobytes()
+    width = len(first) - len(first.split(separator.encode(), cells)[-1])
+    if width and (letters[starts + width - 1] == ord(separator)).all():
+        places = np.ndarray(len(letters) - width, f"V{width}", letters, strides=(1,))
+        stamps = places[starts].view(np.uint8).reshape(-1, width)
+        places[starts] = np.void(b" " * width)
     else:
+        windows = sliding_window_view(letters, STAMP_BYTES, writeable=True)
+        stamps = windows[starts]
         marks = stamps == ord(separator)
         for _ in range(cells - 1):
             marks[np.arange(len(marks)), marks.argmax(axis=1)] = False
         ends = marks.argmax(axis=1)
         width = int(ends.max()) + 1
         inside = np.arange(width) <= ends[:, None]
-        stamps = stamps[:, :width]
-        places[starts, :width] = np.where(inside, np.uint8(ord(" ")), stamps)
-        stamps = stamps * inside
-    plain = stamps.tobytes().translate(bytes.maketrans(separator.encode() + b'"', b"  "))
-    return letters[: len(data)].tobytes(), np.frombuffer(plain, f"S{width}")
+        windows[starts, :width] = np.where(inside, np.uint8(ord(" ")), stamps[:, :width])
+        stamps = stamps[:, :width] * inside
+    for mark in separator + '"' * (b'"' in first):
+        _swap(stamps, mark, " ")
+    return stamps.view(f"S{width}")[:, 0]
 
 
 class JsonParser:
-    """Rows of plain numbers are nearly a JSON array, and simdjson reads that at twice pandas' pace.
+    """Rows of plain numbers are nearly a JSON array, and simdjson reads that faster than pandas.
 
     It needs a megabyte of memory, so the service can afford it.
     """
@@ -97,29 +100,31 @@ class JsonParser:
         )
 
     def __call__(self, data: bytes) -> Rows:
-        if not self._fits:
+        if not self._fits or not data:
             raise ValueError
         header, stamps = self._wanted.header, []
+        text = bytearray().join((b"[", data, b" " * STAMP_BYTES))
+        letters = np.frombuffer(text, np.uint8)[1:]
         if self._lead:
-            data, lifted = _lift_stamps(data, header.separator, self._lead)
+            lifted = _lift_stamps(letters, header.separator, self._lead)
             stamps = [lifted] if self._wanted.stamps else []
-        if header.separator != ",":
-            marks = (header.separator + header.decimal).encode()
-            data = data.translate(bytes.maketrans(marks, b",."))
-        missing = b"n" in data or b"N" in data
+        _swap(letters, header.decimal, ".")
+        _swap(letters, header.separator, ",")
+        missing = b"n" in text or b"N" in text
         if missing:
             for word in (b'"NAN"', b"NAN", b"NaN", b"nan"):
-                data = data.replace(word, _NAN)
+                text = text.replace(word, _NAN)
         # A number of our own after each row shows that none has a cell too many or too few.
-        data = data.replace(b"\n", b"," * (not self._trailing) + b"%d," % _ROW_END)
+        text = text.replace(b"\n", b"," * (not self._trailing) + b"%d," % _ROW_END)
+        text[-STAMP_BYTES - 1] = ord("]")
         try:
-            array = self._parser.parse(b"".join((b"[", memoryview(data)[:-1], b"]")))
+            array = self._parser.parse(text)
             table = np.frombuffer(array.as_buffer(of_type="d")).reshape(-1, self._count + 1)  # type: ignore[union-attr]
         except (TypeError, RuntimeError) as error:
             raise ValueError from error
         finally:
             array = None
-        if (table[:, -1] != _ROW_END).any():
+        if (table[:, -1] != _ROW_END).any() or (self._lead and len(lifted) != len(table)):
             raise ValueError
         if missing:
             table = np.where(table == float(_NAN), np.nan, table)
@@ -132,7 +137,7 @@ def with_numpy(wanted: Wanted, data: bytes) -> Rows:
     if data.isspace() or not data:
         raise ValueError
     table = np.loadtxt(
-        io.BytesIO(_with_points(data, header)),
+        io.BytesIO(data.replace(header.decimal.encode(), b".")),
         np.dtype([("", "f8")] * count + [("", f"S{STAMP_BYTES}")] * len(wanted.stamps)),
         comments=None,
         delimiter=None if header.separator == " " else header.separator,

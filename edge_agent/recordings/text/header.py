@@ -15,7 +15,8 @@ from edge_agent.recordings.text.preamble import stated_rate_hz
 from edge_agent.recordings.units import is_unit, split_label
 
 Kind = Literal["number", "stamp", "text", "blank"]
-_SAMPLE_ROWS = 40
+MAX_PREAMBLE_LINES = 5000
+_SAMPLE_ROWS = 24
 _NO_TABLE = "has no rows of numbers; a recording has a row to a sample and a column to a channel"
 
 
@@ -103,11 +104,11 @@ def _first_row(
     """Where the data begins. A few rows of numbers with a new heading under them are preamble."""
     first, count = None, 0
     width = sum(kind != "blank" for kind in kinds)
-    for index, line in enumerate(lines):
+    for index, line in enumerate(lines[:MAX_PREAMBLE_LINES]):
         cells = split(line, separator)
         if _is_data(cells, kinds, decimal):
             first, count = index if first is None else first, count + 1
-            if count > _SAMPLE_ROWS // 2:
+            if count > _SAMPLE_ROWS:
                 break
         elif first is not None and len(lines) - index > count + 2 and line not in lines[:first]:
             words = [cell for cell in cells if _kind(cell, decimal) == "text"]

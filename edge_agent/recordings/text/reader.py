@@ -231,7 +231,8 @@ def _read(
         rows = parser.parse(data)
         bad += len(rows.bad)
         example = example or "".join(rows.bad[:1])
-        values = np.array(rows.numbers[: len(wanted)])
+        with np.errstate(over="ignore"):
+            values = np.array(rows.numbers[: len(wanted)], np.float32)
         if not values.shape[1]:
             continue
         if not clock:
@@ -247,7 +248,7 @@ def _read(
         times_s = clock.times_s(rows, last_s)
         if start_s is not None and times_s[0] + origin_s <= last_s:
             origin_s = start_s - times_s[0]
-        for chunk in timed_chunk(values, times_s + origin_s, done, request):
+        for chunk in timed_chunk(values, times_s + origin_s if origin_s else times_s, done, request):
             last_s = float(chunk.row_times_s(1)[-1])
             yield chunk
     if bad:
