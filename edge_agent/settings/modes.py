@@ -16,3 +16,5 @@ class ModeSettings(Section):
     """The highest mode to look for; by default 45 Hz, and more with windows under 150 s."""
     learn_days: float = Field(default=14, gt=0, le=366)
     """The data that a gateway with no baseline gathers before it arms itself."""
+    learn_label: str = ""
+    """Change this text to discard what the gateway learned and learn afresh, as after repairs."""

@@ -118,7 +118,7 @@ def refine_lag(
     felt_c = warmth.felt_c(weights)
     residuals = values - curve.at(felt_c)[0]
     scatter = np.array([robust_scatter(mode) for mode in residuals.T])
-    seen = np.isfinite(residuals) & (warmth.errors_c[:, 1:2] < 0.5)
+    seen = np.isfinite(residuals) & (warmth.unseen[:, 1:2] < 0.15)
     residuals = np.where(seen, residuals, 0)
     precision = seen / (redundancy * scatter * np.maximum(scatter, np.abs(residuals) / 2))
     slopes = curve.at(felt_c + 0.5)[0] - curve.at(felt_c - 0.5)[0]

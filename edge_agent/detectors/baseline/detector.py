@@ -1,6 +1,7 @@
 """The baseline as a detector: it watches with a given baseline, or first learns its own."""
 
 import hashlib
+import json
 import math
 from dataclasses import replace
 
@@ -36,8 +37,15 @@ class BaselineDetector:
         self.spec = _spec(baseline, layout, settings)
         self._thermometers = (baseline and baseline.temperatures) or self.spec.temperatures
         self._watch = Watch(baseline, "loaded") if baseline else None
-        basis = baseline.model_dump_json() if baseline else repr(self.spec)
-        self._owner = hashlib.sha256(basis.encode()).hexdigest()[:16]
+        # No more than must match: a gateway that learns afresh takes any damage for normal.
+        basis: list[object] = [
+            self.spec.channels,
+            round(self.spec.duration_s),
+            settings.learn_label,
+        ]
+        if baseline:
+            basis = [baseline.windows, baseline.span_s, baseline.frequencies_hz.tolist()]
+        self._owner = hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16]
         self._learned: str | None = None
         self._kept: list[str] = []
         self._windows = 0
@@ -90,7 +98,7 @@ class BaselineDetector:
             self._gathered_s *= 0.9
             return
         self._learned, self._kept = baseline.model_dump_json(), []
-        self._watch = Watch(baseline, f"learned from {self._learn_s / DAY_S:g} days of data")
+        self._watch = Watch(baseline, f"learned from {self._learn_s / DAY_S:g} days of data", kept)
 
     def reset(self) -> None:
         if self._watch:
@@ -101,6 +109,7 @@ class BaselineDetector:
             return {"owner": self._owner, "learned": self._learned, "watch": self._watch.save()}
         return {
             "owner": self._owner,
+            "thermometers": list(self._thermometers),
             "kept": list(self._kept),
             "windows": self._windows,
             "gathered_s": self._gathered_s,
@@ -110,12 +119,15 @@ class BaselineDetector:
         if state.get("owner") != self._owner:
             return
         if "kept" in state:
-            self._watch, self._learned, self._kept = None, None, list(state["kept"])
-            self._windows, self._gathered_s = state["windows"], state["gathered_s"]
+            if tuple(state["thermometers"]) == self._thermometers:
+                self._watch, self._learned, self._kept = None, None, list(state["kept"])
+                self._windows, self._gathered_s = state["windows"], state["gathered_s"]
             return
         if state["learned"]:
             self._learned, self._kept = state["learned"], []
-            self._watch = Watch(Baseline.model_validate_json(state["learned"]), "learned earlier")
+            baseline = Baseline.model_validate_json(state["learned"])
+            self._watch = Watch(baseline, "learned earlier")
+            self._thermometers = baseline.temperatures or self._thermometers
         if self._watch:
             self._watch.restore(state["watch"])
 
@@ -125,19 +137,16 @@ def _spec(baseline: Baseline | None, layout: Layout | None, settings: ModeSettin
         return WindowSpec((), 1 / (baseline.window_s if baseline else settings.window_s), 1)
     if baseline is None:
         return modal_spec(layout, settings.window_s, settings.max_frequency_hz)
+    highest_hz = float(baseline.frequencies_hz.max())
+    if highest_hz > 1.05 * USABLE_BAND * layout.sample_rate_hz:
+        raise UserError(
+            f"the baseline has a mode at {highest_hz:.4g} Hz, which data sampled at "
+            f"{layout.sample_rate_hz:g} Hz cannot show; learn one from data of this rate"
+        )
     if baseline.analysis_rate_hz is None:
         # A table says nothing of how its frequencies were measured.
-        highest_hz = float(baseline.frequencies_hz.max())
-        if highest_hz > USABLE_BAND * layout.sample_rate_hz:
-            raise UserError(
-                f"the baseline has a mode at {highest_hz:.4g} Hz, which data sampled at "
-                f"{layout.sample_rate_hz:g} Hz cannot show"
-            )
         top_hz = settings.max_frequency_hz or max(2 * highest_hz, 1)
         return modal_spec(layout, min(baseline.window_s, settings.window_s), top_hz)
-    return WindowSpec(
-        baseline.channels,
-        baseline.analysis_rate_hz,
-        round(baseline.window_s * baseline.analysis_rate_hz),
-        tuple(name for name in baseline.temperatures if name in layout.temperatures),
-    )
+    rate_hz = min(baseline.analysis_rate_hz, layout.sample_rate_hz)
+    thermometers = tuple(name for name in baseline.temperatures if name in layout.temperatures)
+    return WindowSpec(baseline.channels, rate_hz, round(baseline.window_s * rate_hz), thermometers)

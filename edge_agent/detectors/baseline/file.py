@@ -90,6 +90,8 @@ class Thermal(_Part):
     """Of the thermometers' mean, which swings further than the lagged temperature of ``curve``."""
     offsets_c: Array
     lag_weights: Array
+    lag_c: float = Field(ge=0)
+    """How far the lagged temperature usually is from the measured one."""
     curve: Curve
     limits: Limits
     frost_limits: Limits | None = None

@@ -190,6 +190,7 @@ def _thermal(tracker: _Tracker, step_s: float) -> tuple[Thermal, Floats]:
         measured_range_c=(round(measured_c.min(), 1), round(measured_c.max(), 1)),
         offsets_c=tracker.lag.offsets_c,
         lag_weights=tracker.lag_weights,
+        lag_c=round(float(np.sqrt(np.mean((felt_c - measured_c) ** 2))), 2),
         curve=tracker.curve,
         limits=limits[0],
         frost_limits=limits[1] if apart else None,

@@ -11,6 +11,8 @@ _FARTHEST_JUMP = 0.45
 _LIKE_SHAPE = 0.7
 _SAME_PLACE = 0.025
 _JUMP_THRESHOLD = 10.0
+_LEAST_ABSENCE = 5.5
+_ALWAYS = 0.97
 _MISTAKEN = 0.03
 """How often something else is taken for a mode that has gone."""
 RAREST_COMPANY, COMMONEST_COMPANY = 0.02, 0.95
@@ -26,7 +28,7 @@ def absence_limits(seen: Mask) -> Floats:
     """From (rows, modes) of a healthy structure, whose misses come in runs such as quiet nights."""
     presence = seen.mean(axis=0)
     usual = np.quantile(accumulated(absence_steps(seen, presence)), 0.995, axis=0)
-    limits: Floats = np.maximum(usual * np.where(presence < 0.5, 2, 1.2), 5.5)
+    limits: Floats = usual * np.where(presence < 0.5, 2, 1.2) + 0.1
     return limits
 
 
@@ -41,6 +43,7 @@ class Presence:
     def __init__(self, tracks: Tracks) -> None:
         self._tracks = tracks
         self._company = tracks.company
+        self._limits = np.maximum(tracks.absence_limits, _LEAST_ABSENCE)
         self.reset()
 
     def reset(self) -> None:
@@ -51,8 +54,9 @@ class Presence:
         self, seen: Mask, watched: Mask, offsets: Floats, agreement: Floats, weight: float
     ) -> None:
         """``offsets`` is (modes, columns): each unclaimed log frequency less the expected one."""
-        limits = self._tracks.absence_limits
-        added = weight * absence_steps(seen, self._tracks.presence)
+        # A quiet night is the more windows long, the shorter they are.
+        limits = self._limits = np.maximum(self._tracks.absence_limits / weight, _LEAST_ABSENCE)
+        added = absence_steps(seen, self._tracks.presence)
         self._absence = np.where(watched | seen, self._absence + added, self._absence)
         self._absence = np.minimum(np.maximum(self._absence, 0), limits + 6)
         self._empties = 0.0 if seen.any() else self._empties + weight
@@ -64,19 +68,19 @@ class Presence:
         )
         self._jump = np.where(seen, np.maximum(self._jump - 4, 0), self._jump)
         for mode in np.flatnonzero(~seen).tolist():
-            self._follow(mode, offsets[mode, candidates[mode]], weight)
+            self._follow(mode, offsets[mode, candidates[mode]])
 
-    def _follow(self, mode: int, offsets: Floats, weight: float) -> None:
+    def _follow(self, mode: int, offsets: Floats) -> None:
         company, evidence = self._company[mode], self._jump[mode]
         presence = min(self._tracks.presence[mode], 0.9)
         if len(offsets):
             nearest = offsets[np.abs(offsets - (self.offsets[mode] if evidence else 0)).argmin()]
             if not evidence or abs(nearest - self.offsets[mode]) < _SAME_PLACE:
                 self.offsets[mode] = nearest
-                gain = weight * np.log(presence / company)
+                gain = np.log(presence / company)
                 self._jump[mode] = min(max(evidence + gain, 0), 1.5 * _JUMP_THRESHOLD)
                 return
-        self._jump[mode] = max(evidence + weight * np.log(1 - presence), 0)
+        self._jump[mode] = max(evidence + np.log(1 - presence), 0)
 
     @property
     def blind(self) -> bool:
@@ -85,12 +89,14 @@ class Presence:
 
     @property
     def gone(self) -> Mask:
-        return (self._absence >= self._tracks.absence_limits) | (self._jump > _JUMP_THRESHOLD / 2)
+        # For a mode that is always found, one miss with a stand-in is enough to doubt it.
+        enough = np.where(self._tracks.presence > _ALWAYS, 0, _JUMP_THRESHOLD / 2)
+        return (self._absence >= self._limits) | ((self._jump > enough) & (self._absence > 0))
 
     @property
     def jumped(self) -> Mask:
         """The modes that are now at ``offsets`` from where they should be."""
-        return (self._absence >= self._tracks.absence_limits) & (self._jump >= _JUMP_THRESHOLD)
+        return (self._absence >= self._limits) & (self._jump >= _JUMP_THRESHOLD)
 
     def save(self) -> SavedState:
         modes = np.stack([self._absence, self._jump, self.offsets, self._company])

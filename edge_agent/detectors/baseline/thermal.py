@@ -9,8 +9,9 @@ from edge_agent.signals import Floats
 
 LAGS_S = np.array([1.0, 3.0, 9.0, 27.0]) * 3600
 """A weighted sum of these first-order lags can stand for a deck's lag, or a plain delay."""
+_RELATIVE_VARIANCES = np.array([0.06, 0.4, 0.85, 1.0])
+"""Of how far each lag falls behind a daily swing."""
 _PLAUSIBLE_C = 100.0
-_UNKNOWN_PAST_C = 4.0
 _OFFSET_MEMORY = 500
 
 
@@ -20,14 +21,16 @@ class Warmth(NamedTuple):
     now_c: Floats
     behind_c: Floats
     """(..., lags) Each lagged temperature less the present one."""
-    errors_c: Floats
-    """(..., lags) How far off those may be, after a start or a gap."""
+    unseen: Floats
+    """(..., lags) The share of each that is a guess, after a start or a gap."""
 
     def felt_c(self, weights: Floats) -> Floats:
         return self.now_c + self.behind_c @ weights
 
-    def error_c(self, weights: Floats) -> Floats:
-        return np.abs(self.errors_c @ weights)
+    def guessed(self, weights: Floats) -> float:
+        """The share of one row's lag that is a guess."""
+        sizes = weights**2 * _RELATIVE_VARIANCES
+        return float(np.sqrt(self.unseen**2 @ sizes / max(sizes.sum(), 1e-12)))
 
 
 class ThermalLag:
@@ -39,7 +42,7 @@ class ThermalLag:
         self._count = _OFFSET_MEMORY if offsets_c.any() else 0
         self._last: tuple[float, float] | None = None
         self._lagged_c = np.zeros(len(LAGS_S))
-        self._errors_c = np.full(len(LAGS_S), _UNKNOWN_PAST_C)
+        self._unseen = np.ones(len(LAGS_S))
 
     def update(self, elapsed_s: float, temperatures_c: Floats) -> Warmth | None:
         """None if no thermometer has a reading."""
@@ -63,10 +66,10 @@ class ThermalLag:
             kept = np.exp(-passed_s / LAGS_S)
             ramp_c = (now_c - before_c) * LAGS_S / passed_s * -np.expm1(-passed_s / LAGS_S)
             self._lagged_c = now_c + (self._lagged_c - before_c) * kept - ramp_c
-            unseen_c = min(max(passed_s / 3600 - 3, 0) / 3, _UNKNOWN_PAST_C)
-            self._errors_c = unseen_c + (self._errors_c - unseen_c) * kept
+            unseen = min(max(passed_s / 3600 - 3, 0) / 9, 1)
+            self._unseen = unseen + (self._unseen - unseen) * kept
         self._last = (elapsed_s, now_c)
-        return Warmth(np.array(now_c), self._lagged_c - now_c, self._errors_c)
+        return Warmth(np.array(now_c), self._lagged_c - now_c, self._unseen)
 
     def save(self) -> SavedState:
         return {
@@ -74,10 +77,10 @@ class ThermalLag:
             "count": self._count,
             "last": self._last and list(self._last),
             "lagged_c": self._lagged_c.tolist(),
-            "errors_c": self._errors_c.tolist(),
+            "unseen": self._unseen.tolist(),
         }
 
     def restore(self, state: SavedState) -> None:
         self.offsets_c, self._count = np.array(state["offsets_c"]), state["count"]
         self._last = state["last"] and tuple(state["last"])
-        self._lagged_c, self._errors_c = np.array(state["lagged_c"]), np.array(state["errors_c"])
+        self._lagged_c, self._unseen = np.array(state["lagged_c"]), np.array(state["unseen"])

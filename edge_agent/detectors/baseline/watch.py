@@ -1,6 +1,7 @@
 """Judging one observation after another against a baseline."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,13 +50,16 @@ class _Expectation:
 class Watch:
     """The evidence for and against health, and the baseline as far as it has widened."""
 
-    def __init__(self, baseline: Baseline, note: str) -> None:
+    def __init__(self, baseline: Baseline, note: str, past: Sequence[Observation] = ()) -> None:
+        """``past`` tells the temperatures so far, which the structure still feels."""
         self._baseline = baseline
         self._note: str | None = note
         thermal, tracks = baseline.thermal, baseline.tracks
         self._thermal = thermal
         self._widened: str | None = None
         self._lag = ThermalLag(thermal.offsets_c if thermal else np.zeros(0))
+        for each in past:
+            self._lag.update(each.elapsed_s, each.temperatures_c)
         self._presence = Presence(tracks)
         self._widening = Widening(len(tracks.presence))
         limits = [baseline.limits, *([thermal.limits, thermal.frost_limits] if thermal else [])]
@@ -88,7 +92,7 @@ class Watch:
         seen = columns[0] >= 0
         self._follow(residuals[seen].tolist())
         weight = min(1, observation.duration_s / self._baseline.step_s)
-        self._recent = 0.7 * self._recent + [np.where(seen, residuals, 0), seen]
+        self._remember(residuals, expectation.limits)
 
         condition, loss, stiff = self._weigh(residuals, expectation, observation, weight)
         offsets = unclaimed(observed, columns) - expectation.values.T
@@ -118,6 +122,12 @@ class Watch:
             baseline=wording.view(self._baseline, self._thermal, note) if note else None,
         )
 
+    def _remember(self, residuals: Floats, limits: Limits) -> None:
+        seen, (totals, weights) = np.isfinite(residuals), self._recent
+        # An alarm must not average a step with the time before it.
+        stepped = (residuals * weights - totals) ** 2 > 9 * np.diag(limits.covariance) * weights**2
+        self._recent = 0.7 * self._recent * ~stepped + [np.where(seen, residuals, 0), seen]
+
     def _follow(self, residuals: list[float]) -> None:
         """After a joint shift, a window with few modes could not tell which of a pair it has."""
         shift = statistics.median(residuals or [0])
@@ -141,7 +151,7 @@ class Watch:
         now_c, felt_c = float(warmth.now_c), float(warmth.felt_c(thermal.lag_weights))
         values, doubts = thermal.curve.at(felt_c + np.array([0.0, -2.0, 2.0]))
         frozen = felt_c < FROST_BELOW_C
-        error_c = float(warmth.error_c(thermal.lag_weights))
+        error_c = thermal.lag_c * warmth.guessed(thermal.lag_weights)
         if frozen and felt_c < baseline.thermal.curve.range_c[0]:
             # Mild weather shows the lag only roughly, and in frost every degree of it counts.
             error_c += 1.0

@@ -10,6 +10,7 @@ from edge_agent.features.modes.tracking import Indices
 from edge_agent.signals import Floats
 
 _BAND_DEVIATIONS = 3
+_MOST_NAMED = 3
 
 
 def readings(
@@ -49,11 +50,14 @@ def widened(before_c: tuple[float, float], after_c: tuple[float, float]) -> str:
 
 
 def moved(modes: Indices, shifts: Floats, expected_hz: Floats, temperature_c: float | None) -> str:
+    worst = np.sort(modes[np.argsort(-np.abs(shifts[modes]), kind="stable")[:_MOST_NAMED]])
     parts = [
         f"mode {mode + 1} is at {expected_hz[mode] * np.exp(shifts[mode]):#.4g} Hz against "
         f"{expected_hz[mode]:#.4g} Hz expected ({np.expm1(shifts[mode]):+.1%})"
-        for mode in modes
+        for mode in worst
     ]
+    if len(rest := np.setdiff1d(modes, worst)):
+        parts.append(f"also moved: mode{'s' * (len(rest) > 1)} {', '.join(map(str, rest + 1))}")
     where = "With no temperature" if temperature_c is None else f"At {temperature_c:.1f} °C"
     return f"{where}, {'; '.join(parts)}."
 

@@ -104,7 +104,7 @@ def identify(samples: Samples, sample_rate_hz: float) -> Identified:
                 modes.append(mode)
     resolution_hz = sample_rate_hz / max(samples.shape[1], 1)
     distinct = np.sort(tones)
-    distinct = distinct[np.diff(distinct, prepend=-np.inf) > 2 * resolution_hz]
+    distinct = distinct[np.diff(distinct, prepend=-np.inf) > 2 * resolution_hz + 0.005 * distinct]
     return Identified(_distinct(modes, resolution_hz), tuple(distinct.tolist()))
 
 

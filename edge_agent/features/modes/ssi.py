@@ -68,8 +68,9 @@ def _quietness(samples: Samples, reach: int) -> tuple[Samples, float]:
     coarse = np.add.reduceat(power, starts) / np.diff(starts, append=len(power))
     taper = np.hanning(13)
     smooth = np.convolve(np.pad(coarse, 6, "edge"), taper / taper.sum(), "valid")
-    # Levelled fully, a hammer blow would count no more than the silence after it.
-    weights = 1 / (smooth + 0.1 * smooth.mean())
+    # Levelled fully, a hammer blow would count no more than the silence after it, and a mode's own
+    # swelling and fading would read as damping.
+    weights = 1 / (np.maximum(smooth, 2.5 * np.median(smooth)) + 0.1 * smooth.mean())
     levels = smooth * weights
     ends = np.convolve(np.pad(weights, 1, "edge"), [0.5, 0.5], "valid").astype(np.float32)
     ramps = np.outer(np.diff(ends), np.arange(hop, dtype=np.float32) / hop) + ends[:-1, None]

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from edge_agent.errors import UserError
+from edge_agent.service.frequency_table import is_frequency_table, read_frequency_table
+from tests.modes.mast import write_table
+from tests.modes.rough import DAY, JUNE, rough_hours
+from tests.support import AGENT, payloads, run
+
+SPELLINGS = [
+    "time,f1,f2,temperature\n2024-03-31 14:00,5.1,3.9,10\n2024-03-31 15:00,,4.0,\n",
+    "Timestamp;Temp [°C];Mode 1 [Hz];Mode 2 [Hz];Damping 1\n"
+    "31.03.2024 15:00;;4,0;0;0,01\n31.03.2024 14:00;10;3,9;5,1;0,01\n",
+    "Pier 2\n\ndate,time,T,freq_1,freq_2\n2024-03-31,14:00,10,3.9,5.1\n2024-03-31,15:00,,4.0\n",
+    "time,mode,frequency_hz,std_frequency,temperature_c\n"
+    "2024-03-31T14:00Z,2,5.1,0.02,10\n2024-03-31T14:00Z,1,3.9,0.02,10\n2024-03-31T15:00Z,1,4.0,0.1,\n",
+    "hour\tf1_hz\tf2_hz\tt_deck\n0\t3.9\t5.1\t10\n1\t4.0\t-9999\tNaN\n",
+    "time_s,frequency_1,frequency_2,deck (°F)\n0,3.9,5.1,50\n3600,4.0,nan,\n",
+    ",t,f_0,f_1,T1\n0,1711893600,3.9,5.1,10\n1,1711897200,4.0,,\n",
+    "time,f1,f2,deck\nh,Hz,Hz,degF\n0,3.9,5.1,50\n1,4.0,,\n",
+]
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+def test_spellings(text, tmp_path):
+    """However it is headed and laid out, a table gives the same windows."""
+    path = tmp_path / "modes.csv"
+    path.write_text(text)
+    assert is_frequency_table(path)
+    (first_s, first), (second_s, second) = read_frequency_table([path])
+    assert second_s - first_s == first.duration_s == 3600
+    assert (first.frequencies_hz.tolist(), second.frequencies_hz.tolist()) == ([3.9, 5.1], [4.0])
+    assert first.temperatures_c == pytest.approx([10])
+    assert np.isnan(second.temperatures_c).all()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"time,F1,F2\n0,1,2\n0.01,1,2\n",
+        b"time,F1 [kN]\n0,1\n60,2\n",
+        b"a,b\n1,2\n",
+        b"",
+        b"\0\xff" * 99,
+    ],
+)
+def test_other_files(content, tmp_path):
+    """A recording is not taken for a table, even with columns named F1 and F2."""
+    (tmp_path / "file").write_bytes(content)
+    assert not is_frequency_table(tmp_path / "file")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("time,f1\n0,3.9\n1,3.9\n", "has no unit"), ("hour,f1\n0,3.9\n1,high\n", "line 3")],
+)
+def test_unclear(text, message, tmp_path):
+    """What cannot be read for sure is refused with its cause."""
+    (tmp_path / "modes.csv").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_frequency_table([tmp_path / "modes.csv"])
+
+
+def test_learn_and_replay(tmp_path):
+    """A baseline learned from one table raises an anomaly on another, once its modes fall."""
+    hours = rough_hours(3, JUNE, 17 * DAY)
+    hours = hours.lowered(0.02 * (hours.hours[:, None] >= JUNE + 16 * DAY))
+    early, late = (
+        write_table(tmp_path / name, *vars(part).values())
+        for name, part in (("early.csv", hours[: 14 * DAY]), ("late.csv", hours[14 * DAY :]))
+    )
+    run(AGENT, "baseline", "learn", early, "-o", tmp_path / "baseline.json")
+    output = run(AGENT, "replay", late, "--baseline", tmp_path / "baseline.json", "--json").stdout
+    summaries, alarm = payloads(output, "summary"), payloads(output, "alarm")[0]
+    assert alarm["type"] == "anomaly"
+    assert summaries[2 * DAY]["time"] < alarm["time"]
