@@ -75,8 +75,8 @@ class Analysis:
         if not self._workers[key].submit(measure, weight):
             note(shed=True)
 
-    def close(self) -> None:
+    def close(self, timeout_s: float = 0) -> None:
         """Shed what waits, and end the threads. A later job starts new ones."""
         workers, self._workers, self._shed_share = self._workers, {}, {}
         for worker in workers.values():
-            worker.close(timeout_s=0)
+            worker.close(timeout_s)

@@ -80,13 +80,15 @@ class ControlServer:
             self._path.chmod(0o660)
             self._listener.listen()
             on_failure.pop_all()
-        threading.Thread(target=self._accept, name="control", daemon=True).start()
+        self._thread = threading.Thread(target=self._accept, name="control", daemon=True)
+        self._thread.start()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         with contextlib.suppress(OSError):
             self._path.unlink()
+        self._thread.join(2)
         self._listener.close()
 
     def _accept(self) -> None:

@@ -19,6 +19,7 @@ from edge_agent.service.engine import Engine, Inbox
 from edge_agent.service.loadout import Loadout, Outfitter, is_live
 from edge_agent.service.notify import notify
 from edge_agent.service.operations import Operations
+from edge_agent.service.overview import printable
 from edge_agent.settings import Settings, load_settings
 from edge_agent.sources.contract import Source
 from edge_agent.store.folder import folder_for, owning
@@ -175,8 +176,8 @@ class Service:
             case {"request": "command", "command": dict() as fields}:
                 return {"detail": self._command(fields)}
             case {"request": "switch" | "shadow" | "rollback" as action, "by": str() as by}:
-                name = Path(str(request.get("name"))).name
-                return {"detail": self._change_model(action, file, name, by[:100])}
+                name = Path(printable(request.get("name"))).name
+                return {"detail": self._change_model(action, file, name, printable(by[:100]))}
         raise UserError("the running service does not know this request; restart it")
 
     def _status(self) -> Answer:

@@ -21,6 +21,7 @@ from edge_agent.service.courier import Courier, Vitals, silenced
 from edge_agent.service.loadout import Loadout
 from edge_agent.service.memory import release_free_memory
 from edge_agent.service.notify import notify
+from edge_agent.service.overview import printable
 from edge_agent.service.workers import Acquisition
 from edge_agent.signals import Block
 from edge_agent.store.history import parse_message
@@ -111,9 +112,9 @@ class Engine:
                 self._conclude("stopped on request")
         finally:
             self._acquisition.stop(timeout_s=0)
-            self._analysis.close()
             self.archive.close()
             self.courier.close()
+            self._analysis.close(timeout_s=5)
             self._acquisition.stop()
 
     def emit(
@@ -264,7 +265,9 @@ class Engine:
         self.begin()
         outputs = self._idle()
         for subject, explanation in self._faults(now_s).items():
-            outputs += self.pipeline.fault(subject, explanation, self.time_s)
+            # A path in it may hold bytes that are not text, which no message can carry.
+            text = explanation and printable(explanation)
+            outputs += self.pipeline.fault(subject, text, self.time_s)
         if self.outbox.damage:
             # Never said to be over, so that it stands until a person resets it.
             outputs += self.pipeline.fault("database", self.outbox.damage, self.time_s)
@@ -273,7 +276,8 @@ class Engine:
 
     def _idle(self) -> list[Output]:
         silent_s = time.monotonic() - self._heard_s
-        return self.pipeline.idle(silent_s, self.time_s, self.loadout.assembly.source.trouble)
+        trouble = self.loadout.assembly.source.trouble
+        return self.pipeline.idle(silent_s, self.time_s, trouble and printable(trouble))
 
     def _faults(self, now_s: float) -> dict[str, str | None]:
         assembly = self.loadout.assembly

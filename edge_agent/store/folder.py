@@ -37,16 +37,15 @@ def state_folder(config: Path) -> Path:
     try:
         with config.open("rb") as file:
             document = yaml.safe_load(file.read(1_000_000))
-        state_dir = document.get("state_dir")
+        if (state_dir := document.get("state_dir")) is not None:
+            state_dir = config.absolute().parent / Path(state_dir).expanduser()
         live = (document.get("source") or {}).get("type") in _LIVE_SOURCES
-    except (OSError, yaml.YAMLError, AttributeError, RecursionError, ValueError):
+    except (OSError, yaml.YAMLError, AttributeError, RuntimeError, TypeError, ValueError):
         # The full loader is slow to import, but says what is wrong and where.
         from edge_agent.settings import load_settings
 
         settings = load_settings(config)
         return folder_for(settings.state_dir, live=settings.live, config=config)
-    if state_dir is not None:
-        state_dir = config.absolute().parent / Path(str(state_dir)).expanduser()
     return folder_for(state_dir, live=live, config=config)
 
 

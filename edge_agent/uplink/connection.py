@@ -146,8 +146,9 @@ class Connection:
         self.closing.set()
         if link := self.link:
             link.publish()
+        if self._thread.is_alive():
             # An attempt that is stuck in DNS or a handshake is left to end by itself.
-            self._thread.join(2)
+            self._thread.join(2 if link else 0.3)
 
     def _run(self) -> None:
         delay_s = 0.0

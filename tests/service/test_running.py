@@ -163,6 +163,7 @@ def test_signals_and_notifications(tmp_path, systemd):
         systemd()
         agent.stop()
         assert "STOPPING=1" in systemd()
+    assert all(line.startswith("20") for line in agent.log.read_text().splitlines())
     changes = agent.history("change")
     assert [each.what for each in changes] == ["started", "settings", "stopped"]
     assert changes[0].hashes["settings"] != changes[1].hashes["settings"]
@@ -185,7 +186,7 @@ def test_a_stalled_source_ends_healthy(tmp_path, monkeypatch, systemd):
     config = write_config(tmp_path, free_port(), **judging(alarms={"stale_after_s": 1}))
     with Gateway(config, LiveGirder()) as gateway:
         wait_until(lambda: gateway.play(2) or gateway.view()["condition"] == "healthy")
-        gateway.source.trouble = "the DAQ is unplugged"
+        gateway.source.trouble = "the DAQ at /dev/\udcff is unplugged"
         wait_until(lambda: "unplugged" in gateway.view()["state"]["reason"])
         assert gateway.view()["condition"] == "unknown"
         monkeypatch.setattr(engine, "SOURCE_PATIENCE_S", 0)
