@@ -228,10 +228,11 @@ class Courier:
         prefix = topic_prefix(settings.topic_root, settings.site, settings.gateway)
 
         def on_event(event: Event) -> None:
-            if isinstance(event, Received):
-                self._on_command(event)
-            else:
+            if not isinstance(event, Received):
                 self._inbox.put(partial(self._on_event, connection, event))
+            # amqtt also delivers retained messages that only other clients have asked for.
+            elif event.topic in connection.topics:
+                self._on_command(event)
 
         connection = Connection(
             settings.mqtt,
