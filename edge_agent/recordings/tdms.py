@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from nptdms import TdmsFile
@@ -23,7 +23,7 @@ from edge_agent.recordings.clock import (
     rate_of,
 )
 from edge_agent.recordings.recording import Chunk, Recording, Request, Track, UnreadableError
-from edge_agent.recordings.tdms_index import Places, read_index
+from edge_agent.recordings.tdms_index import Index, Places, read_index
 from edge_agent.recordings.units import split_label
 
 # Its warnings about a cut file would repeat what we report.
@@ -34,8 +34,16 @@ log_manager.set_level(logging.ERROR)
 class _Channel:
     group: str
     name: str
+    dtype: np.dtype[Any]
     places: Places | None
     """None where npTDMS must read it: scaled or raw DAQmx samples, and time stamps."""
+
+
+class _Clock(NamedTuple):
+    channel: _Channel
+    time: TimeColumn
+    start_s: float
+    length: int
 
 
 _Slice = Callable[[_Channel, int, int], NDArray[Any]]
@@ -51,7 +59,7 @@ def _opened(path: Path) -> Iterator[tuple[_Slice, Callable[[], Any]]]:
 
         def part(channel: _Channel, start: int, stop: int) -> NDArray[Any]:
             if channel.places:
-                return channel.places.read(file, start, stop)
+                return channel.places.read(file, start, stop, channel.dtype)
             values: NDArray[Any] = full()[channel.group][channel.name].read_data(
                 start, stop - start
             )
@@ -98,6 +106,25 @@ def _track(channel: Any, length: int, inherited: Mapping[str, Any]) -> Track:
     )
 
 
+def _members(
+    group: Any, index: Index, full: Callable[[], Any]
+) -> Iterator[tuple[Any, _Channel, Track]]:
+    """A group's channels of numbers or time stamps that hold any."""
+    inherited = {**index.metadata.properties, **group.properties}
+    for each in group.channels():
+        empty = index.places is not None and each.path not in index.places
+        if each.dtype.kind != "M" and (empty or each.dtype.kind not in "fiu"):
+            continue
+        scaled = any(key.startswith("NI_Scale[") for key in (*each.properties, *inherited))
+        places = index.places.get(each.path) if index.places and not scaled else None
+        length = places.length if places else len(full()[group.name][each.name])
+        yield (
+            each,
+            _Channel(group.name, each.name, each.dtype, places),
+            _track(each, length, inherited),
+        )
+
+
 def open_tdms(path: Path, hint_hz: float | None) -> Recording:
     index = read_index(path)
     channels: list[_Channel] = []
@@ -107,31 +134,19 @@ def open_tdms(path: Path, hint_hz: float | None) -> Recording:
     opening = {c.path: c.properties for g in index.opening.groups() for c in g.channels()}
     with _opened(path) as (part, full):
         for group in index.metadata.groups():
-            inherited = {**index.metadata.properties, **group.properties}
-            own = []
-            for each in (c for c in group.channels() if c.dtype.kind in "fiuM"):
-                places = None if index.places is None else index.places.get(each.path, Places())
-                if each.dtype.kind == "M" or any(
-                    key.startswith("NI_Scale[") for key in each.properties
-                ):
-                    places = None
-                length = places.length if places else len(full()[group.name][each.name])
-                own.append(
-                    (each, _Channel(group.name, each.name, places), _track(each, length, inherited))
-                )
+            own = list(_members(group, index, full))
             clock = _clock(own, part, hint_hz)
             for each, channel, track in own:
-                if each.dtype.kind == "M" or (clock and channel is clock[0]):
+                if each.dtype.kind == "M" or (clock and channel is clock.channel):
                     continue
                 start_s = _start_s(opening.get(each.path, {})) or _start_s(each.properties)
                 if clock:
-                    clocks[group.name], start_s = clock[:2], clock[1].epoch_s
-                    length = min(track.length or 0, clock[3])
+                    clocks[group.name], start_s = (clock.channel, clock.time), clock.time.epoch_s
                     track = replace(
                         track,
-                        sample_rate_hz=clock[1].sample_rate_hz,
-                        start_s=clock[2],
-                        length=length,
+                        sample_rate_hz=clock.time.sample_rate_hz,
+                        start_s=clock.start_s,
+                        length=min(track.length or 0, clock.length),
                     )
                 channels.append(channel)
                 tracks.append(track)
@@ -150,8 +165,8 @@ def open_tdms(path: Path, hint_hz: float | None) -> Recording:
 
 def _clock(
     own: Sequence[tuple[Any, _Channel, Track]], part: _Slice, hint_hz: float | None
-) -> tuple[_Channel, TimeColumn, float, int] | None:
-    """In a group that states no rate, the channel of times, with its first time and length."""
+) -> _Clock | None:
+    """In a group that states no rate, the channel of times."""
     if any(track.sample_rate_hz for _, _, track in own):
         return None
     for each, channel, track in own:
@@ -164,7 +179,7 @@ def _clock(
                 [(split_label(track.name)[0], track.file_unit)], [head], hint_hz
             )
         if time:
-            return channel, time, float(time.seconds(head)[0]), track.length
+            return _Clock(channel, time, float(time.seconds(head)[0]), track.length)
     return None
 
 

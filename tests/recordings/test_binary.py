@@ -55,6 +55,27 @@ def test_tdms_layouts(tmp_path_factory, per_chunk, chunks, interleaved, order, k
     assert ["cut off" in line for line in played.problems] == [True] * (kept < 1)
 
 
+@given(st.lists(st.tuples(st.sets(st.integers(0, 3), min_size=1), st.integers(1, 3)), min_size=1))
+def test_tdms_segments_in_any_order(tmp_path_factory, segments):
+    """Channels that take turns, in blocks of any size and beside text, keep their samples."""
+    path, random = tmp_path_factory.mktemp("tdms") / "a.tdms", np.random.default_rng(0)
+    with TdmsWriter(str(path)) as writer:
+        for chosen, length in [({0, 1, 2}, 2), *segments * 4]:
+            columns = [
+                random.normal(size=length),
+                random.normal(size=length).astype("f4"),
+                random.integers(99, size=length, dtype="i2"),
+                ["word"] * length,
+            ]
+            properties = {"wf_increment": 0.01, "note": "x" * length}
+            writer.write_segment(
+                [ChannelObject("v", f"c{i}", columns[i], properties) for i in chosen]
+            )
+    for channel in TdmsFile.read(path)["v"].channels():
+        if channel.name != "c3":
+            assert Played(path, channels=(channel.name,)).holds([channel[:]])
+
+
 def test_tdms_start_is_that_of_the_first_segment(tmp_path):
     """A logger that stamps every segment does not move the file's start to the last one."""
     parts = [tdms(tmp_path / str(at), VALUES[:, at : at + 300], at / 100) for at in (0, 300)]

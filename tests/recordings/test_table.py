@@ -10,7 +10,8 @@ from tests.recordings.files import START_S
     "text",
     [
         "file,label,start_s\na 1.csv,healthy,1.5\nb.csv,cracked,\n",
-        "\ufeffTests, March\r\n\r\nLabel;FILE;Start (s)\r\nhealthy;a 1.csv;1,5\r\n;;\r\ncracked;b.csv\r\n",
+        "\ufeffTests, March\r\n\r\nLabel;FILE;Start (s)\r\n"
+        "healthy;a 1.csv;1,5\r\n;;\r\ncracked;b.csv\r\n",
         'file\tlabel\tStart S\n"a 1.csv"\t healthy \t1.5\n# a remark\nb.csv\tcracked\t\n',
     ],
 )

@@ -295,7 +295,7 @@ def test_cut_anywhere_in_the_last_row(tmp_path, number, padding):
 
 
 def test_archives(tmp_path):
-    """Gzipped and zipped text is read, a zip's members joined, and a cut archive gives its start."""
+    """Packed text is read, a zip's members are joined, and a cut archive gives its start."""
     values = noise(2, 30_000)
     whole = stamped(tmp_path / "whole.csv", values)
     packed = gzip.compress(whole.read_bytes(), 1)

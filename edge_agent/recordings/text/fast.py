@@ -74,7 +74,7 @@ def _lift_stamps(letters: NDArray[np.uint8], separator: str, cells: int) -> NDAr
         stamps = stamps[:, :width] * inside
     for mark in separator + '"' * (b'"' in first):
         _swap(stamps, mark, " ")
-    return stamps.view(f"S{width}")[:, 0]
+    return np.frombuffer(stamps.data, f"S{width}")
 
 
 class JsonParser:

@@ -70,11 +70,11 @@ def _lvm(lines: Sequence[str]) -> Dialect:
     # LabVIEW leaves the step at 1 s when it is given one sample at a time.
     unstated = mixed or (timed and stated("Samples", channels[0]) == "1")
     widths = {len(row) for row in rows[:-1] if not row[0][:1].isalpha()}
-    cells = widths.pop() if len(widths) == 1 and widths != {len(names)} else None
+    width = widths.pop() if len(widths) == 1 and widths != {len(names)} else None
     first = channels[0]
     return Dialect(
         "LVM",
-        Header(separator, decimal, tuple(columns), at + 1, (), None if mixed else cells),
+        Header(separator, decimal, tuple(columns), at + 1, (), None if mixed else width),
         None if unstated else next(iter(rates_hz.values()), None),
         f"{stated('Date', first)} {stated('Time', first)}".strip(),
         rates_hz if mixed else {},

@@ -248,7 +248,9 @@ def _read(
         times_s = clock.times_s(rows, last_s)
         if start_s is not None and times_s[0] + origin_s <= last_s:
             origin_s = start_s - times_s[0]
-        for chunk in timed_chunk(values, times_s + origin_s if origin_s else times_s, done, request):
+        for chunk in timed_chunk(
+            values, times_s + origin_s if origin_s else times_s, done, request
+        ):
             last_s = float(chunk.row_times_s(1)[-1])
             yield chunk
     if bad:
