@@ -150,6 +150,12 @@ def test_no_thermometer():
     assert first_alarm(july(2 * DAY).lowered([0.03, 0, 0, 0, 0]).judged_by(detector_for(baseline)))
 
 
+def test_thaw_without_thermometer():
+    """Learned in frost with no thermometer, the fall of all modes in spring is no alarm."""
+    hours = rough_hours(7, 10 * DAY, 150 * DAY).without_thermometer()
+    assert not first_alarm(hours[FORTNIGHT::3].judged_by(detector_for(hours[:FORTNIGHT].learn())))
+
+
 def test_failed_thermometer(all_year):
     """With its thermometer failed it still judges, through frost too."""
     winter = rough_hours(7, YEAR, 30 * DAY)

@@ -105,5 +105,6 @@ def smallest_change(limits: Limits, residuals: Floats, step_s: float) -> float:
     sample = residuals[:: 1 + len(residuals) // _MOST_ROWS]
     changes = scoring.estimate(sample, np.zeros(sample.shape), limits)
     limit = limits.allowances[0] + np.median(changes.season[:, 0])
+    limit += scoring.unlearned(2 * limit, limits)
     a_day = changes.precision[:, 0].mean() / limits.inflations[0] * max(DAY_S / step_s, 6)
     return float(-np.expm1(-limit - max(limit / 2, scoring.THRESHOLD / (limit * a_day))))

@@ -35,6 +35,7 @@ class Changes(NamedTuple):
     """One over the variance of ``loss``; 0 if the test has no mode to go on."""
     doubt: Floats
     season: Floats
+    """What a season that was not learned could explain."""
 
 
 def precisions(covariance: Floats, seen: Mask) -> Floats:
@@ -42,6 +43,13 @@ def precisions(covariance: Floats, seen: Mask) -> Floats:
     both = seen[:, :, None] & seen[:, None, :]
     inverse: Floats = np.linalg.inv(np.where(both, covariance, np.eye(len(covariance)))) * both
     return inverse
+
+
+def unlearned(joint_change: Floats, limits: Limits) -> Floats:
+    """How far one mode may part from the rest in another season: thaw and heat act unlike."""
+    reach = _SEASON_REACH * np.abs(limits.season).sum() / len(limits.season)
+    parting: Floats = 0.5 * np.minimum(np.abs(joint_change), reach)
+    return parting
 
 
 def estimate(residuals: Floats, doubts: Floats, limits: Limits, alone: bool = False) -> Changes:
@@ -60,13 +68,14 @@ def estimate(residuals: Floats, doubts: Floats, limits: Limits, alone: bool = Fa
     even = tests * seen[:, None]
     even /= np.maximum(even.sum(axis=2, keepdims=True), 1)
     variance = (weights @ covariance * weights).sum(axis=2)
+    plain = (even @ losses)[..., 0]
     return Changes(
         (weights @ losses)[..., 0],
-        (even @ losses)[..., 0],
+        plain,
         np.sqrt((even @ covariance * even).sum(axis=2)),
         (variance > 0) / np.maximum(variance, 1e-30),
         (np.abs(weights) @ doubts[..., None])[..., 0],
-        _SEASON_REACH * np.abs(weights @ limits.season),
+        _SEASON_REACH * np.abs(weights @ limits.season) + unlearned(plain[:, :1], limits),
     )
 
 
