@@ -91,7 +91,7 @@ def fleet(browser, broker, folder):
             send(story.status(), states[story], story.baseline())
         traffic = threading.Thread(target=routine, daemon=True)
         traffic.start()
-        last_row = f"#fleet li:nth-child({GATEWAYS})"
+        last_row = f"[data-live] #fleet li:nth-child({GATEWAYS})"
         report_opening("fleet view opens", 1, browser, process, url, last_row)
 
         page = browser.new_page(viewport={"width": 1280, "height": 900})

@@ -9,7 +9,7 @@ import numpy as np
 from edge_agent.console import charts
 from edge_agent.console.charts import Chart, axis
 from edge_agent.errors import UserError
-from edge_agent.features import SstImage
+from edge_agent.features import SstImage, jet
 from edge_agent.features.spectra import Segments
 from edge_agent.pipeline.messages import Waveform
 from edge_agent.signals import Floats, Samples
@@ -17,6 +17,7 @@ from edge_agent.signals import Floats, Samples
 MAX_PANELS = 8
 MAX_SST_SAMPLES = 2**17
 _COLUMNS = 700
+_JET = [[level / 255, "rgb({},{},{})".format(*jet.JET[level])] for level in range(0, 256, 5)]
 
 
 def read_waveform(data: bytes) -> Waveform:
@@ -82,8 +83,7 @@ def _sst(signal: Samples, rate_hz: float, name: str) -> Chart:
     length = len(signal) - start
     # Below a few cycles in the whole signal there is nothing to see.
     engine = SstImage(rate_hz, length, band_hz=(rate_hz * max(4 / length, 2**-10), rate_hz / 2))
-    image = engine(signal[start:])
-    levels = np.round(255 * np.sqrt(image / (image.max() or 1))).astype(np.uint8)
+    levels = jet.levels(engine(signal[start:]))
     rows, columns = levels.shape
     step_s = engine.n_samples / rate_hz / columns
     top_hz, low_hz = engine.frequencies_hz[[0, -1]]
@@ -104,7 +104,7 @@ def _sst(signal: Samples, rate_hz: float, name: str) -> Chart:
         "y0": np.log2(top_hz),
         "dy": -1 / engine.rows_per_octave,
         "zsmooth": "fast",
-        "colorscale": "Jet",
+        "colorscale": _JET,
         "showscale": False,
         "hoverinfo": "skip",
     }
@@ -113,6 +113,6 @@ def _sst(signal: Samples, rate_hz: float, name: str) -> Chart:
         f"SST image of {name}",
         axis("Time (s)", showgrid=False),
         (axis("Frequency (Hz)", showgrid=False, **labels), [trace]),
-        caption="Synchrosqueezed wavelet magnitude on a square-root scale; dark blue is none.",
+        caption=f"Synchrosqueezed wavelet magnitude; dark blue is {jet.LOG_RANGE_DB} dB below red.",
         panel_px=260,
     )

@@ -68,9 +68,12 @@ def test_an_impact_is_handled_by_keyboard_and_reported(page, room, tmp_path):
 
 
 def test_a_page_that_loses_the_console_stops_reassuring(page, room):
-    """Neither a closed nor a silent connection leaves the word healthy, and the page recovers."""
+    """A script that never came, a closed connection or a silent one leaves nothing healthy."""
     state = Story().state()
     room.hear(state)
+    page.route("**/console.js", lambda route: route.abort(), times=1)
+    page.goto(room.url)
+    assert "Healthy" not in page.locator("body").inner_text()
     page.clock.install()
     page.goto(room.url)
     expect(page.locator("#fleet")).to_contain_text("Healthy")

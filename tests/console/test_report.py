@@ -137,6 +137,6 @@ def test_a_waveforms_charts_show_what_is_in_it():
     assert frequencies_hz[density.argmax()] == pytest.approx(12.5, abs=0.05)
     assert density.sum() * np.diff(frequencies_hz).mean() == pytest.approx(0.5, rel=0.01)
     image = np.frombuffer(base64.b64decode(sst[0]["z"]["bdata"]), np.uint8).reshape(288, 432)
-    row = image.sum(axis=1).argmax()
+    row = image.sum(axis=1, dtype=int).argmax()
     assert 2 ** (sst[0]["y0"] + row * sst[0]["dy"]) == pytest.approx(12.5, rel=0.03)
     assert len(list(waveform_charts(waveform, 2))) == 3

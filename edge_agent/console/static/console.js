@@ -214,6 +214,7 @@ setInterval(() => stampAges(document), 10000);
 stampAges(document);
 if (byId("by") && !byId("by").readOnly) byId("by").value = memory.operator ?? "";
 followPage();
+document.documentElement.dataset.live = "";
 if (byId("charts")) followCharts(byId("charts"));
 // A link on another site must not make a gateway spend its data.
 if (document.querySelector("[data-automatic]") && document.referrer.startsWith(`${location.origin}/`)) {
