@@ -125,7 +125,9 @@ def find_time_column(
         values = values[np.isfinite(values)]
         if len(values) < 2 or np.mean(np.diff(values) < 0) > 0.05 or values.max() <= values[0]:
             continue
-        named = is_time_name(name) and (name != "T" or _is_ramp(values))
+        # "T" and "time_of_peak" may be measurements, so they must also rise evenly.
+        doubtful = name == "T" or (name.lower().startswith("time") and not is_time_name(name))
+        named = _is_ramp(values) if doubtful else is_time_name(name)
         named = named and bool(seconds_per(unit) or unit.lower() in ("", "-", "utc"))
         stated = seconds_per(unit) or seconds_per(name)
         unnamed = index == 0 and name == "0" and not any(map(_is_ramp, head[1:2])) and len(head) > 1
@@ -137,6 +139,8 @@ def find_time_column(
                 rate_hz = rate_of((values - first) * DAY_S)
                 return TimeColumn(index, DAY_S, first, spreadsheet_utc_s(first), rate_hz)
             return _time_column(index, values, stated, hint_hz)
+        if index == 0 and re.match("freq", name, re.IGNORECASE) and _is_ramp(values):
+            raise UnreadableError("holds a spectrum, not a time history; export the time signals")
     return None
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -135,12 +136,12 @@ def stamps_s(stamps: NDArray[np.bytes_], day_first: bool, since_s: float) -> Flo
     fresh = np.ones(count, bool)
     if found:
         at = found.end()
-        marked = np.ascontiguousarray(letters[:, at - 1 : at + 12].T)
-        digits = marked[1:] - np.uint8(ord("0"))
-        regular = (marked[0] == ord(":")) & (digits[0] < 6) & (digits[1] < 10)
-        ticks, ticks_per_s = (digits[0] * 10 + digits[1]).astype(np.int64), 1
-        more = _FRACTION_MARKS.take(marked[3]) if len(digits) > 3 else regular
-        for digit in digits[3:]:
+        digits = (letters[:, place] - np.uint8(ord("0")) for place in range(at, letters.shape[1]))
+        tens, ones = next(digits), next(digits)
+        regular = (letters[:, at - 1] == ord(":")) & (tens < 6) & (ones < 10)
+        ticks, ticks_per_s = (tens * 10 + ones).astype(np.float64), 1
+        more = _FRACTION_MARKS[letters[:, at + 2]] if next(digits, None) is not None else regular
+        for digit in islice(digits, 9):
             if not (more := more & (digit < 10)).any():
                 break
             ticks *= 10
@@ -158,6 +159,8 @@ def stamps_s(stamps: NDArray[np.bytes_], day_first: bool, since_s: float) -> Flo
     firsts = np.flatnonzero(fresh)
     parsed = [stamp_s(stamp.decode("latin-1"), day_first, since_s) for stamp in stamps[firsts]]
     minute_s = np.round(parsed - seconds[firsts], 9)
+    if len(firsts) == 1:
+        return seconds + float(minute_s[0])
     return np.repeat(minute_s, np.diff(firsts, append=count)) + seconds
 
 

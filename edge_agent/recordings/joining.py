@@ -52,7 +52,9 @@ class Joiner:
                 return None
             block = block.part(repeated, length)
         elif lost_s < -slack_s:
-            report("its time column runs backwards; the rows were kept in order, with a break")
+            report(
+                "its time column repeats or runs backwards; rows were kept in order, with a break"
+            )
             unsure = True
         if lost_s > slack_s or unsure:
             block = replace(block, gap_s=max(0.0, lost_s))

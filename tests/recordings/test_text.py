@@ -19,10 +19,6 @@ def european(text):
     return text.replace(",", ";").replace(".", ",")
 
 
-def under_header(line):
-    return lambda text: text.replace("\n", f"\n{line}\n", 1)
-
-
 SPELLINGS = {
     "semicolons and decimal commas": european,
     "quoted decimal commas": lambda t: re.sub(r"[^;\n]+", r'"\g<0>"', european(t)).replace(
@@ -40,6 +36,7 @@ SPELLINGS = {
     "commented header": lambda text: "# made by a logger\n# " + text,
     "units row": lambda text: "time,a,b\ns,g,g" + text[text.index("\n") :],
     "bracketed units row": lambda text: "time,a,b\n[s],(g),[G]" + text[text.index("\n") :],
+    "descriptions": lambda text: "time,a,b\ns,g,g\nclock,north,south" + text[text.index("\n") :],
     "empty rows": lambda text: text.replace("\n1.0", "\n\n,,\n1.0") + "\n,,\n",
     "trailing separators": lambda text: text.replace("\n", ",\n"),
     "no last line end": str.rstrip,
@@ -211,6 +208,38 @@ def test_rates_that_disagree(clean):
     with pytest.raises(UserError, match=r"header says 200 Hz but its time column says 100 Hz"):
         Played(clean)
     assert Played(clean, sample_rate_hz=100).holds(VALUES)
+
+
+@pytest.mark.parametrize(
+    ("line", "mark", "rate_hz"),
+    [
+        ("Sample Rate (Hz),200", ".", 200),
+        ("Sampling rate: 50.000 Hz", ".", 50),
+        ("fs = 25,600 Hz", ".", 25_600),
+        ("Abtastrate: 2.048 Hz", ",", 2048),
+        ("Abtastrate: 51,2 Hz", ",", 51.2),
+        ("# dt: 4 ms", ".", 250),
+    ],
+)
+def test_stated_rates(tmp_path, line, mark, rate_hz):
+    """A rate above the table is read with the table's decimal mark."""
+    path = csv(tmp_path / "a.csv", "a,b", *VALUES)
+    path.write_text(f"{line}\n" + path.read_text().replace(",", ";").replace(".", mark))
+    assert Played(path).layout.sample_rate_hz == rate_hz
+
+
+def test_a_spectrum_is_declined(tmp_path):
+    """Values against frequency are never replayed as if against time."""
+    with pytest.raises(UserError, match="spectrum"):
+        Played(csv(tmp_path / "a.csv", "Frequency (Hz),a,b", TIMES, *VALUES), sample_rate_hz=100)
+
+
+def test_time_that_runs_back(tmp_path):
+    """A clock that was set back makes a break, which is reported."""
+    played = Played(csv(tmp_path / "a.csv", "time,a,b", TIMES % 2, *VALUES))
+    assert played.holds(VALUES)
+    assert played.gaps == [0]
+    assert "runs backwards" in played.problems[0]
 
 
 def test_a_change_of_rate_is_reported(tmp_path):

@@ -68,23 +68,28 @@ class TextFile:
             parts = _parts(stream, size)
             if self.encoding == "utf_16":
                 parts = codecs.iterencode(codecs.iterdecode(parts, "utf_16", "replace"), "utf_8")
-            held = next(parts, b"")
-            line_end = b"\r" if b"\r" in held and b"\n" not in held else b"\n"
+            part = next(parts, b"")
+            if b"\r" in part and b"\n" not in part:
+                part, parts = _lf(part), map(_lf, parts)
+            rest = b""
             try:
-                for part in parts:
-                    held = held.replace(line_end, b"\n") if line_end == b"\r" else held
-                    if end := held.rfind(b"\n") + 1:
-                        yield held[:end], done()
+                for following in parts:
+                    if end := part.rfind(b"\n") + 1:
+                        yield b"".join((rest, memoryview(part)[:end])), done()
+                    rest = part[end:] if end else rest + part
                     # A logger that lost power may leave any number of zeros.
-                    rest = held[end:].rstrip(b"\0") + b"\0" * held.endswith(b"\0")
+                    rest, part = rest.rstrip(b"\0") + b"\0" * rest.endswith(b"\0"), following
                     if len(rest) > MAX_LINE:
                         raise UnreadableError(f"has a line of more than {MAX_LINE} bytes")
-                    held = rest + part
             except EOFError:
-                yield held[: held.rfind(line_end) + 1].replace(line_end, b"\n"), 1.0
+                yield (rest + part).rpartition(b"\n")[0] + b"\n", 1.0
                 raise
-            if held:
-                yield held.replace(line_end, b"\n"), 1.0
+            if rest or part:
+                yield rest + part, 1.0
+
+
+def _lf(part: bytes) -> bytes:
+    return part.replace(b"\r", b"\n")
 
 
 def _parts(stream: io.BufferedIOBase, size: int) -> Iterator[bytes]:

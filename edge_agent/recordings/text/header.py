@@ -136,11 +136,13 @@ def find_header(lines: Sequence[str], heading_rows: tuple[int, int] | None = Non
     first += _numbers_the_columns(split(lines[first], separator), [row for row, _ in body[1:]])
     kinds = _column_kinds([own for _, own in body])
     above = {
-        index: _spaced_headings(line, len(kinds)) if separator == " " else split(line, separator)
+        index: _spaced_headings(line, kinds) if separator == " " else split(line, separator)
         for index, line in enumerate(lines[:first])
         if _is_filled(line)
     }
     names_at, units_at = heading_rows or _heading_rows(above, kinds)
+    if len(body) < 2 and names_at < 0:
+        raise UnreadableError(_NO_TABLE)
     columns = _columns(above.get(names_at, []), above.get(units_at, []), kinds)
     preamble = tuple(lines[index] for index in above if index not in (names_at, units_at))
     width, count = Counter(len(row) for row, _ in body).most_common(1)[0]
@@ -160,12 +162,16 @@ def _numbers_the_columns(first: Sequence[str], body: Sequence[Sequence[str]]) ->
     return fractions and len(first) > 1 and cells == [str(index) for index in range(len(cells))]
 
 
-def _spaced_headings(line: str, width: int) -> list[str]:
+def _spaced_headings(line: str, kinds: Sequence[Kind]) -> list[str]:
     """Between spaces, a unit in brackets belongs to the name before it."""
     line = line.strip().lstrip("#% ")
     for pattern in (r'"[^"]*"|\S+(?: ?[\[(][^\])]*[\])])?', r"\S+(?: \S+)*", r"\S+"):
-        if len(cells := re.findall(pattern, line)) == width:
-            return [cell.strip('"') for cell in cells]
+        cells = [cell.strip('"') for cell in re.findall(pattern, line)]
+        # One name may stand over a date and a time.
+        if len(cells) == len(kinds) - 1 and list(kinds[:2]) == ["stamp", "stamp"]:
+            cells.insert(0, "date")
+        if len(cells) == len(kinds):
+            return cells
     return [line]
 
 
@@ -190,6 +196,13 @@ def _heading_rows(above: dict[int, list[str]], kinds: Sequence[Kind]) -> tuple[i
     """The lines that hold the names and the units, or -1."""
     used = [index for index, kind in enumerate(kinds) if kind != "blank"]
     nearest = list(above)[:-7:-1]
+    # Lines that describe the columns may lie under their names, but only those name the time.
+    for at in nearest:
+        titles = [split_label(cell)[0] for cell in above[at]]
+        if _could_name(above[at], used) and any(is_time_name(t) and not is_unit(t) for t in titles):
+            under = [each for each in nearest if each > at and _holds_units(above[each], above[at])]
+            if len(used) > 2 or under or at == nearest[0]:
+                return at, max(under, default=-1)
     for at, before in zip(nearest, [*nearest[1:], None], strict=False):
         names = [] if before is None else above[before]
         if before is not None and _could_name(names, used) and _holds_units(above[at], names):

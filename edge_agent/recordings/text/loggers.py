@@ -37,7 +37,8 @@ def dialect_of(lines: Sequence[str]) -> Dialect:
         columns = (replace(c, unit="") if c.unit in ("TS", "RN") else c for c in header.columns)
         return Dialect("TOA5", replace(header, columns=tuple(columns)))
     header = find_header(lines)
-    return Dialect("text", header, stated_rate_hz(header.preamble), stated_start(header.preamble))
+    rate_hz = stated_rate_hz(header.preamble, header.decimal)
+    return Dialect("text", header, rate_hz, stated_start(header.preamble))
 
 
 def _lvm(lines: Sequence[str]) -> Dialect:

@@ -24,20 +24,20 @@ _START = re.compile(
 )
 
 
-def stated_rate_hz(lines: Sequence[str]) -> float | None:
+def stated_rate_hz(lines: Sequence[str], decimal: str = ".") -> float | None:
+    """In 25,600 Hz the mark groups thousands, unless it is the table's ``decimal`` mark."""
     for line in lines:
         match = _RATE.search(line) or _STEP.search(line)
         if not match:
             continue
-        # "1,000 Hz" is a thousand, and so is "1.000 Hz": no logger of vibration runs at 1 Hz.
-        grouped = match.re is _RATE and re.fullmatch(r"[1-9]\d?[.,]000", match[2])
+        grouped = re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", match[2]) and decimal not in match[2]
         unit = (match[1] or match[3]).lower()
         value = number(match[2].replace(",", "."), ".")
         if not value:
             continue
         if match.re is _STEP:
             return float(f"{1 / (value * (seconds_per(unit) or 1)):.12g}")
-        return value * (1000 if unit in ("khz", "ks/s") or grouped else 1)
+        return round(value * (1000 if unit in ("khz", "ks/s") or grouped else 1), 9)
     return None
 
 

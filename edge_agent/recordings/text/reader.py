@@ -30,7 +30,7 @@ from edge_agent.signals import Floats
 
 _HEADS = (1 << 15, 1 << 21)
 _PIECE = 1 << 18
-_BULK_PIECE = 1 << 20
+_BULK_PIECE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -193,8 +193,10 @@ def _dated(recording: Recording, clock: Clock, start: str, start_s: float) -> Re
 def _pieces(file: TextFile, header: Header, request: Request) -> Iterator[tuple[bytes, float]]:
     """The rows of data, without a last one that was cut off."""
     skip, before = header.first_row, b""
+    # Large buffers repay the cost of their fresh pages only when they are used many times.
+    size = min(max(file.path.stat().st_size // 16, _PIECE), _BULK_PIECE) if request.bulk else _PIECE
     try:
-        for data, done in file.raw_pieces(_BULK_PIECE if request.bulk else _PIECE):
+        for data, done in file.raw_pieces(size):
             data = data.removeprefix(codecs.BOM_UTF8)
             if skip:
                 *skipped, data = data.split(b"\n", skip)
