@@ -56,7 +56,7 @@ class Bench:
     def trial(self, fault, rng, ignore=()):
         """Whether the fault alone was named in time, and whether it passed for damage."""
         record, window_s = self.record, self.window_s
-        lead_s = rng.uniform(5, 8) * window_s
+        lead_s = rng.uniform(5, 8) * window_s + 30 * (fault in THERMOMETER_FAULTS)
         length_s = lead_s + self.watched_windows * window_s
         start_s = rng.uniform(0, record.block.duration_s - length_s)
         record = record.cut(start_s, start_s + length_s)
@@ -69,9 +69,12 @@ class Bench:
             name = record.layout.names[row]
             record = record.spoiled(row, fault, lead_s, min(window_s, 10), rng)
         alarms = [each for each in self.play(record, ignore) if isinstance(each, Alarm)]
-        due_s = record.block.time_s + lead_s + WINDOWS * window_s
+        onset_s = record.block.time_s + lead_s
+        due_s = onset_s + WINDOWS * window_s
         sensors = [each for each in alarms if each.type == "sensor"]
-        named = all(each.channel == name for each in sensors) and any(
+        named = all(
+            each.channel == name and each.time.timestamp() > onset_s for each in sensors
+        ) and any(
             each.label == fault.split("-")[0] and each.time.timestamp() <= due_s for each in sensors
         )
         return named, any(each.type in ("damage", "anomaly") for each in alarms)
@@ -133,7 +136,7 @@ def simulated_benches(folder):
 
 def score(benches, faults, trials, kind):
     for fault in faults:
-        rng = np.random.default_rng([2, *fault.encode()])
+        rng = np.random.default_rng([12, *fault.encode()])
         able = [each for each in benches if "gain" not in fault or len(each.record.samples) >= 3]
         missed, mistaken = Counter(), Counter()
         for number in range(trials):

@@ -170,7 +170,7 @@ class ImpactTrigger:
         watched = raw[self._pick]
         swings = np.abs(watched - event.offsets[:, None])
         peaks = np.nan_to_num(swings, posinf=0).max(axis=1)
-        row = int(peaks.argmax())
+        row = int((peaks * (peaks >= self._settings.ratio * event.backgrounds)).argmax())
         peak_g, channel = float(peaks[row]), self._layout.channels[self._rows[row]]
         clipped = bool((np.abs(watched) >= self._rails[:, None]).any())
         level_g = self._settings.level_g

@@ -62,8 +62,8 @@ class Record:
         span = slice(round(start_s * self.rate_hz), end_s and round(end_s * self.rate_hz))
         signal = samples[row, span]
         if fault == "quiet":
-            # A dead input: noise at a hundredth of the channel's quietest frame.
-            quietest = min(frame.samples[row].std() for frame in self.frames(frame_s))
+            # A dead input: noise at a hundredth of the channel's quietest half second.
+            quietest = min(frame.samples[row].std() for frame in self.frames(0.5))
             signal[:] = rng.normal(signal.mean(), quietest / 100, len(signal))
         else:
             every_s = frame_s / (3 if fault == "spikes" else 1)

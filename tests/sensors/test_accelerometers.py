@@ -107,6 +107,15 @@ def test_lorries_and_nights(evening, frame_s):
         assert_sound(evening.having(samples), frame_s)
 
 
+@pytest.mark.parametrize("period_s", [300, 2400])
+def test_wind_on_a_lateral_channel(evening, period_s):
+    """A channel that swells and fades by itself, in every band, has no gain step."""
+    samples = evening.cut(0, 3600).samples.copy()
+    gusts = 4 ** np.sin(2 * np.pi * np.arange(360_000) / 100 / period_s)
+    samples[4] = gusts * np.random.default_rng(7).normal(0, 3e-4, 360_000)
+    assert_sound(evening.having(samples), 10, 0.995)
+
+
 @pytest.mark.parametrize("excitation", ["hammer", "ambient"])
 def test_damage_is_no_sensor_fault(excitation):
     """Masses that come and go, under blows and the silence after them, leave every sensor good."""

@@ -22,15 +22,18 @@ Spectra = NDArray[np.complex128]
 _LOOK_SAMPLES = 400
 """Shorter frames are joined, since they cannot tell modes apart."""
 _BANDS = 24
-_RANGE_DB = 40
+_RANGE_DB = 30
 """Bands weaker than the strongest by more than this hold leakage, not the bridge."""
 _SWAY_DB = 20
 _WARM_UP_LOOKS = 3
 _MEMORY_S = 6 * 3600.0
 _RECENT_WEIGHT = 0.35
-_LEAST_VOTE = 0.05
+_LEAST_VOTE = 0.08
 _DOUBTING_VOTES = 1.0
 """More than one look can give, so that a lorry beside a sensor raises no doubt."""
+_LEAST_OCTAVES = 0.6
+_MOST_UNREST_OCTAVES = 0.25
+_UNREST_LOOKS = 100
 _SETTLING_LOOKS = 6
 _REGROUPING_FRAMES = 10
 _LEARNING_TURN = 8
@@ -44,6 +47,8 @@ class _Tally:
     """Each channel's gain against what was learned, once it has settled."""
     members: list[int] = field(default_factory=list)
     """The channels that the learned matrices are for."""
+    unrest: list[float] = field(default_factory=list)
+    """The mean square, in octaves, by which each member has strayed in all bands at once."""
     votes: float = 0.0
     """Summed for the best case of a step, since it began to look likely."""
     looks: int = 0
@@ -68,7 +73,7 @@ class GainCheck:
         self._begin([])
 
     def _begin(self, members: list[int]) -> None:
-        self._tally = _Tally(self._tally.factors, members)
+        self._tally = _Tally(self._tally.factors, members, [0.0] * len(members))
         # Long-term, recent, and during the present suspicion.
         self._matrices = np.zeros((3, _BANDS, len(members), len(members)), complex)
         # Long-term and recent means of one over each band's strength, then its mean logarithm.
@@ -98,6 +103,7 @@ class GainCheck:
         if set(sound) < set(tally.members):
             kept = [tally.members.index(row) for row in sound]
             self._matrices = self._matrices[:, :, kept][:, :, :, kept]
+            tally.unrest = [tally.unrest[each] for each in kept]
             tally.members, tally.odd_frames, self._inverse = sound, 0, None
         else:
             self._begin(sound)
@@ -126,12 +132,13 @@ class GainCheck:
             return
         if self._inverse is None:
             self._model()
-        strength = np.sort(powers / self._powers, axis=1)[:, (len(rows) - 1) // 2, None]
+        ratios = powers / self._powers
+        strength = np.sort(ratios, axis=1)[:, (len(rows) - 1) // 2, None]
         scores, misfit = self._scores(spectra, _STEPS)
         # A channel near its own noise does not follow the others up and down, so it abstains
         # wherever a change in the band's strength could pass for a step.
         shift = self._noise_shares * (1 / (strength * self._weakness) - 1)
-        weights = self._weights * (np.abs(shift - 0.4) < 0.9)
+        weights = self._weights * (self._steady & (np.abs(shift - 0.4) < 0.9))
         vote = (
             float((weights * np.minimum(np.maximum(scores, -1), 1)).sum(axis=1).max()) - _LEAST_VOTE
         )
@@ -139,6 +146,9 @@ class GainCheck:
         if not tally.votes:
             self._matrices[2], tally.doubted_looks = 0, 0
             if not tally.turn:
+                strayed = (self._weights * np.log2(ratios / strength)).sum(axis=0) / 2
+                weight = 1 / min(tally.looks + _UNREST_LOOKS / 10, _UNREST_LOOKS)
+                tally.unrest = (tally.unrest + weight * (strayed**2 - tally.unrest)).tolist()
                 self._learn(spectra, misfit)
             return
         self._matrices[2] += 0.5 * (spectra / misfit[..., None] - self._matrices[2])
@@ -151,12 +161,21 @@ class GainCheck:
         tally = self._tally
         scores = (self._weights * self._scores(self._matrices[2], _FACTORS)[0]).sum(axis=1)
         best, member = np.unravel_index(scores.argmax(), scores.shape)
+        if (self._weights * self._steady)[:, member].sum() < self._weights.sum() / 4:
+            # The others only seemed to move, against a channel that is always restless.
+            tally.votes = 0.0
+            return
         row = tally.members[member]
         factor = tally.factors[row] * float(_FACTORS.flat[best])
-        if abs(math.log2(factor)) < 0.4:
+        octaves = abs(math.log2(factor))
+        if octaves < _LEAST_OCTAVES:
             factor = 1.0
-        else:
+        # A slow lorry can pass for less than a doubling, for a look or two.
+        elif octaves >= 1 or tally.doubted_looks:
             self._suspect = {row: factor}
+        if factor == tally.factors[row] == 1:
+            tally.votes, tally.doubted_looks = _DOUBTING_VOTES, 0
+            return
         tally.doubted_looks += 1
         if tally.doubted_looks >= _SETTLING_LOOKS:
             # Learning goes on with the step undone, so the step itself is never learned.
@@ -176,18 +195,20 @@ class GainCheck:
 
     def _model(self) -> None:
         usual = (self._matrices[0] + self._matrices[1]) / 2
+        self._powers = usual.diagonal(axis1=1, axis2=2).real
+        levels = self._strengths[2] + np.log10(self._powers).mean(axis=1, keepdims=True)
+        strong = levels > levels.max() - _RANGE_DB / 10
+        # Sway that is slower than a look leaks into the lowest bands, and says nothing there.
+        swaying = levels[0] > levels[2:].max() + _SWAY_DB / 10
+        self._weights = strong / max(4, strong.sum()) * ~swaying
         channels = usual.shape[1]
         # Shrinking the coherences allows for few looks, and for shapes that shift with damage.
         loading = 0.005 + 0.3 * channels / (self._bins.shape[1] * self._tally.looks)
         self._inverse = np.linalg.inv(usual * (1 + loading * np.eye(channels))).conj()
-        self._powers = usual.diagonal(axis1=1, axis2=2).real
         self._noise_shares = 1 / (self._inverse.diagonal(axis1=1, axis2=2).real * self._powers)
         self._weakness = (self._strengths[0] + self._strengths[1]) / 2
-        levels = self._strengths[2] + np.log10(self._powers).mean(axis=1, keepdims=True)
-        strong = levels > levels.max() - _RANGE_DB / 10
-        # Sway that is slower than a look leaks into the lowest bands, and says nothing there.
-        swaying = levels.argmax() == 0 and levels[0] > levels[2:].max() + _SWAY_DB / 10
-        self._weights = strong / max(4, strong.sum()) * (not swaying)
+        # Only its level speaks for a channel that the others do not predict, and only if steady.
+        self._steady = self._noise_shares * np.sqrt(self._tally.unrest) < _MOST_UNREST_OCTAVES
 
     def _learn(self, spectra: Spectra, strength: Floats) -> None:
         tally = self._tally
@@ -236,7 +257,7 @@ def _unpack(text: str, dtype: str) -> NDArray[Any]:
 
 def _band_bins(length: int) -> NDArray[np.intp]:
     """(bands, bins): narrow bands, closest at low frequencies, below any anti-alias filter."""
-    width, top = 4, int(0.42 * length)
+    width, top = min(8, max(4, length // 300)), int(0.42 * length)
     starts = [2]
     for left in range(_BANDS - 1, 0, -1):
         spaced = starts[-1] * ((top - width) / starts[-1]) ** (1 / left)

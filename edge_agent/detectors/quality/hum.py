@@ -26,6 +26,8 @@ class HumCheck:
         waves = np.exp(np.outer(np.arange(self._part), self._turn)) * np.sqrt(2) / self._part
         self._waves = waves.astype(np.complex64).view(np.float32)
         self._starts = np.exp(np.outer(self._turn, self._part * np.arange(self._parts)))
+        # At the Nyquist frequency a tone counts double and shows no phase, so it must be stronger.
+        self._nyquist_shares = [0.6 * (abs(2 * hz - sample_rate_hz) < 1) for hz in _MAINS_HZ]
         self._before: dict[tuple[int, int], list[complex]] = {}
         """The last two phasors of each channel and frequency that is strong, turned to now."""
 
@@ -43,9 +45,10 @@ class HumCheck:
         for channel, (power, typical) in enumerate(zip(powers, typical_powers, strict=True)):
             if max(strongest[channel]) ** 2 < _LEAST_SHARE * typical:
                 continue
-            # Broadband noise alone gives a phasor a power of 2 / part of its own.
-            least = max(_LEAST_SHARE * typical, 8 * power / self._part) ** 0.5
-            for index in (0, 1):
+            # Noise alone gives a phasor 2 / part of the frame's power.
+            clear = max(_LEAST_SHARE * typical, 8 * power / self._part)
+            for index, share in enumerate(self._nyquist_shares):
+                least = max(clear, share * min(power, typical)) ** 0.5
                 if strongest[channel][index] > least:
                     run = before.get((channel, index), [])
                     run = run + (phasors[channel, :, index] * self._starts[index]).tolist()

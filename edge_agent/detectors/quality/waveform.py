@@ -70,7 +70,7 @@ def is_spike(centred: Samples) -> bool:
     if height < 0.5 * abs(near[peak]):
         return False
     # A blow can begin as sharply, but leaves the deck moving far more than it was.
-    before, after = (sorted(side.tolist()) for side in (near[: peak - 1], near[peak + 3 :]))
+    before, after = (sorted(side.tolist()) for side in (near[: peak - 3], near[peak + 3 :]))
     if after[-2] - after[1] > max(0.15 * height, 5 * (before[-1] - before[0])):
         return False
     sides = sorted(steps[: peak - 1]), sorted(steps[peak + 1 :])
