@@ -26,7 +26,7 @@ Fetch = Callable[[Sequence[int], int, int], Sequence[NDArray[Any]] | NDArray[Any
 
 
 def chunk_rows(request: Request) -> int:
-    return max(256, (1 << (20 if request.bulk else 18)) // len(request.tracks))
+    return max(256, (1 << (20 if request.bulk else 16)) // len(request.tracks))
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from edge_agent.recordings.text.rows import RowParser, is_cut
 from edge_agent.signals import Floats
 
 _HEADS = (1 << 15, 1 << 21)
+_LEAN_PIECE = 1 << 16
 _PIECE = 1 << 18
 _BULK_PIECE = 1 << 21
 
@@ -194,9 +195,9 @@ def _pieces(file: TextFile, header: Header, request: Request) -> Iterator[tuple[
     """The rows of data, without a last one that was cut off."""
     skip, before = header.first_row, b""
     # Large buffers repay the cost of their fresh pages only when they are used many times.
-    size = min(max(file.path.stat().st_size // 16, _PIECE), _BULK_PIECE) if request.bulk else _PIECE
+    size = min(max(file.path.stat().st_size // 16, _PIECE), _BULK_PIECE)
     try:
-        for data, done in file.raw_pieces(size):
+        for data, done in file.raw_pieces(size if request.bulk else _LEAN_PIECE):
             data = data.removeprefix(codecs.BOM_UTF8)
             if skip:
                 *skipped, data = data.split(b"\n", skip)
