@@ -107,6 +107,8 @@ modes:
   #max_frequency_hz: 30
   # The data that a gateway with no baseline gathers before it arms itself.
   #learn_days: 14
+  # Change this text to discard what the gateway learned and learn afresh, as after repairs.
+  #learn_label: ""
 
 sensors:
   # Checks to switch off, from quiet, spikes, clipping, drift, gain, hum, stuck and jumping.

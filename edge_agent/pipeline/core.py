@@ -30,7 +30,7 @@ __all__ = ["Evidence", "Job", "Measured", "Output", "Pipeline", "Step"]
 
 Output = Message | Evidence
 
-_HISTORY_LENGTH = 288
+_HISTORY_LENGTH = 144
 
 
 class Pipeline:

@@ -6,7 +6,8 @@ from threading import Event
 
 from edge_agent.signals import Block
 
-_BLOCKS_PER_S = 10
+# A window that ends inside a block waits for the rest of it.
+_BLOCKS_PER_S = 50
 
 
 def paced(blocks: Iterable[Block], speed: float, stop: Event) -> Iterator[Block]:
