@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 
-import edge_agent.demo
 from benchmarks.harness import finish, report
 from edge_agent.pipeline.core import Pipeline
 from edge_agent.pipeline.messages import Alarm, State
@@ -21,13 +20,13 @@ from edge_agent.settings import Settings
 from edge_agent.settings.simulator import THERMOMETER_FAULTS, StoryEvent
 from edge_agent.signals import Readings
 from edge_agent.simulation import Bridge, Girder
+from edge_convert.simulating import write_tdms
 from tests.sensors.records import FAULTS, MEASURED, Record, measured, simulated
 from tests.support import AGENT, CONVERT, DATA, run
 
 WINDOWS = 10
 AIR = "UniBw_2022-04-11_support_01_ref_ambient.csv"
 CHECKS = ("quiet", "spikes", "clipping", "drift", "gain", "hum", "stuck", "jumping")
-DEMO = Path(edge_agent.demo.__file__).parent
 
 
 @dataclass
@@ -124,13 +123,16 @@ def simulated_benches(folder):
     run(CONVERT, "simulate", "girder", "-o", folder / "girder", "--records", 10)
     run(CONVERT, "train", folder / "girder/manifest.csv", "-o", bundle, "--healthy", "US")
     warm = [StoryEvent(temperature_c=30)]
-    cooling = [StoryEvent(temperature_c=11), StoryEvent(temperature_c=-8, over_s=7200)]
+    cooling = [StoryEvent(temperature_c=11), StoryEvent(temperature_c=3, over_s=7200)]
     girder = simulated(Girder(21), 0, 300, seed=21, story=warm)
-    bridge = simulated(Bridge(21), 9, 7200, seed=21, story=cooling)
+    learned, bridge = (simulated(Bridge(s), 9, 7200, seed=s, story=cooling) for s in (20, 21))
+    baseline = folder / "bridge.json"
+    write_tdms(folder / "bridge.tdms", Bridge(), [learned.block])
+    run(AGENT, "baseline", "learn", folder / "bridge.tdms", "--window", 60, "-o", baseline)
     model = {"model": bundle, "modes": {"enabled": False}}
     return [
         Bench("girder", girder, 2, model),
-        Bench("bridge", bridge, 60, {"baseline": DEMO / "bridge.json"}),
+        Bench("bridge", bridge, 60, {"baseline": baseline}),
     ]
 
 

@@ -22,6 +22,8 @@ _BACKGROUND_SAMPLES_A_HOP = 6
 _ROUGH_SAMPLES = 30
 _MAD_TO_RMS = 1.4826
 _LASTING_SAMPLES = 5
+_NEAR_SAMPLES = 24
+_RINGING_SIGMAS = 4.5
 _CALM_S = 5.0
 _CRITICAL_LEVELS = 4.0
 
@@ -143,10 +145,11 @@ class ImpactTrigger:
         clipped = (over & (np.abs(span) >= self._rails[:, None])).any(axis=1).sum()
         # A failing sensor steps to a new value and stays, or jumps to one value and back.
         pulses = [row for row in rows if _returns(swings[row], limits[row])]
+        least = np.maximum(self._settings.level_g / 4, _RINGING_SIGMAS * backgrounds)
         wide = np.count_nonzero(over[pulses].sum(axis=1) >= _LASTING_SAMPLES)
         if not (
             together(int(max(clipped, wide)), len(span))
-            or any(_rings(swings[row], limits[row]) for row in pulses)
+            or any(_rings(swings[row], least[row]) for row in pulses)
         ):
             return None
         onset = start + int(over.any(axis=0).argmax())
@@ -206,10 +209,10 @@ def _returns(swing: Floats, limit: float) -> bool:
     return bool(back.any() and (first or (swing[:1] * swing <= -(limit**2) / 3).any()))
 
 
-def _rings(swing: Floats, limit: float) -> bool:
-    """Whether several samples close together are both large and on the move, as no spike's are."""
-    sizes = np.abs(swing)
-    large = sizes[1:] >= max(limit / 3, np.fmax.reduce(sizes) / 20)
-    (moving,) = (large & (swing[1:] != swing[:-1])).nonzero()
-    spans = moving[_LASTING_SAMPLES - 1 :] - moving[: 1 - _LASTING_SAMPLES]
-    return bool((spans < 4 * _LASTING_SAMPLES).any())
+def _rings(swing: Floats, least: float) -> bool:
+    """Whether the peak has several samples beside it that are large and on the move."""
+    sizes = np.nan_to_num(np.abs(swing[1:]))
+    peak = int(sizes.argmax())
+    lively = (sizes >= max(least, sizes[peak] / 10)) & (swing[1:] != swing[:-1])
+    near = lively[max(0, peak - _NEAR_SAMPLES) : peak + _NEAR_SAMPLES]
+    return bool(near.sum() >= _LASTING_SAMPLES)

@@ -80,11 +80,11 @@ def test_measured_load_test(data):
 @pytest.mark.parametrize("offset_g", [0, 0.2])
 def test_sensor_faults_are_not_impacts(fault, offset_g):
     """No fault or repair triggers it, on a sensor with an offset or with spikes over the level."""
-    shaken = simulated(Girder(excitation="ambient"), 0, 20)
+    shaken = simulated(Girder(excitation="ambient"), 0, 40)
     record = shaken.having(3 * shaken.samples + offset_g)
     for samples in (record.samples, record.samples[:1]):
         assert not impacts(
-            record.having(samples).spoiled(0, fault, 8.1, 2, np.random.default_rng(2), 14)
+            record.having(samples).spoiled(0, fault, 8.1, 2, np.random.default_rng(2), 35)
         )
 
 
@@ -99,6 +99,14 @@ def test_spike_pulse_and_clipping():
     pulse, _, clipped, _ = impacts(TRAFFIC.having(samples))
     assert "on A3" in pulse.explanation
     assert "at least" in clipped.explanation
+
+
+def test_one_channel_at_its_rail():
+    """A blow so hard and slow that the only channel sits at its rail is still an impact."""
+    after = np.maximum(SECONDS - 30, 0)
+    blow = 8 * np.exp(-after) * np.sin(2 * np.pi * 0.9 * after)
+    first, _ = impacts(TRAFFIC.having(np.clip(TRAFFIC.samples[:1] + blow, -0.5, 0.5)))
+    assert first.severity == "critical"
 
 
 def test_overload_flags_and_dead_channels_do_not_blind_it():

@@ -86,10 +86,9 @@ class Accelerometers:
             if doubts[row] or row in overloaded or not power:
                 continue
             peak = max(highs[row] - mean, mean - lows[row])
+            fading = not (alive[row] or level.coarse or level.resting)
             found = (
-                None
-                if alive[row] or level.coarse or level.resting
-                else level.too_quiet(moments[row], 2 * sum(alive) >= count),
+                level.too_quiet(moments[row], 2 * sum(alive) >= count) if fading else None,
                 self._spikes(centred[row], peak, power, level),
                 level.drift(mean, power),
                 ("hum", f"picks up {hums[row]:g} Hz mains hum") if row in hums else None,
@@ -105,7 +104,7 @@ class Accelerometers:
             if not (doubt or level.resting) and standing[row] in ("", "gain", "quiet"):
                 sound.append(row)
         if "gain" not in ignored:
-            self._compare_gains(samples, sound, doubts)
+            self._compare_gains(samples, sound, doubts, "quiet" not in ignored)
         return doubts
 
     def _dead(
@@ -191,12 +190,12 @@ class Accelerometers:
         return None
 
     def _compare_gains(
-        self, samples: Samples, sound: list[int], doubts: list[Doubt | None]
+        self, samples: Samples, sound: list[int], doubts: list[Doubt | None], may_be_quiet: bool
     ) -> None:
         for group, gain in zip(self._groups, self._gains, strict=True):
             rows = [row - group.start for row in sound if row in group]
             for row, factor in gain.changed(samples[group.start : group.stop], rows).items():
-                fault = "quiet" if factor <= _QUIET_GAIN else "gain"
+                fault = "quiet" if may_be_quiet and factor <= _QUIET_GAIN else "gain"
                 seen = f"reads {factor:.2g} times what the other channels imply"
                 doubts[group[row]] = doubts[group[row]] or (fault, seen)
 

@@ -139,9 +139,7 @@ class GainCheck:
         # wherever a change in the band's strength could pass for a step.
         shift = self._noise_shares * (1 / (strength * self._weakness) - 1)
         weights = self._weights * (self._steady & (np.abs(shift - 0.4) < 0.9))
-        vote = (
-            float((weights * np.minimum(np.maximum(scores, -1), 1)).sum(axis=1).max()) - _LEAST_VOTE
-        )
+        vote = float((weights * scores.clip(-1, 1)).sum(axis=1).max()) - _LEAST_VOTE
         tally.votes = max(0.0, tally.votes + vote) if tally.looks >= _WARM_UP_LOOKS else 0.0
         if not tally.votes:
             self._matrices[2], tally.doubted_looks = 0, 0
