@@ -68,6 +68,7 @@ def cut_dataset(
     folder: Path,
     *,
     enough_windows: int = 0,
+    most_shifts: int = 8,
     use_temperature: bool = True,
 ) -> Dataset:
     """Cut the records. With fewer than ``enough_windows``, overlapping ones are added."""
@@ -90,7 +91,7 @@ def cut_dataset(
         for number in track(range(len(records)), "Reading"):
             keep(number, records[number].windows(spec), 0)
         _check_enough([label for usable, _, label, *_ in rows if usable.all()], label_names, spec)
-        shifts = 1 if spec.trigger else min(enough_windows // len(rows) + 1, 8)
+        shifts = 1 if spec.trigger else min(enough_windows // len(rows) + 1, most_shifts)
         for number in track(range(len(records) * (shifts > 1)), "Overlapping"):
             blocks = list(records[number].blocks())
             for skipped_s in np.arange(1, shifts) * spec.duration_s / shifts:

@@ -86,28 +86,25 @@ def pack(
     }
     bundle = Bundle(description, model, arrays)
 
-    raw = Model(bundle, runner)
     probabilities = fitted.held_out_probabilities
     if probabilities is None:
+        raw = Model(bundle, runner)
         verdicts = [raw.assess(dataset.window(index)) for index in fitted.held_out]
         probabilities = tabulate(verdicts, len(labels))[1]
     held_out, healthy = fitted.held_out, dataset.label_names.index(healthy_label)
     fit = calibrate(probabilities, dataset.labels[held_out], dataset.records[held_out], healthy)
-    thresholds = limits.model_copy(update=fit)
-    channels = description.channels
-    if not fitted.features.per_sensor:
-        essential = _essential(raw, dataset, indices, healthy)
-        channels = tuple(
-            sensor.model_copy(update={"essential": needed})
-            for sensor, needed in zip(channels, essential, strict=True)
-        )
-    update = {"thresholds": thresholds, "channels": channels}
+    update = {"thresholds": limits.model_copy(update=fit)}
     return replace(bundle, description=description.model_copy(update=update))
 
 
-def _essential(model: Model, dataset: Dataset, indices: Indices, healthy: int) -> list[bool]:
-    """The sensors whose loss would pass for damage, or would hide it."""
-    indices = dataset.whole(indices)
+def with_essential_sensors(bundle: Bundle, dataset: Dataset) -> Bundle:
+    """Mark the sensors whose loss would pass for damage, or would hide it."""
+    about = bundle.description
+    if about.features.per_sensor:
+        return bundle
+    model = Model(bundle, LiteRunner(bundle.model))
+    healthy = about.label_names.index(about.healthy_label)
+    indices = dataset.whole(np.arange(len(dataset.labels)))
     sound = dataset.labels[indices] == healthy
     rng = np.random.default_rng(0)
     sides = [rng.permutation(indices[side])[:_LOSS_WINDOWS] for side in (sound, ~sound)]
@@ -120,9 +117,14 @@ def _essential(model: Model, dataset: Dataset, indices: Indices, healthy: int) -
             shares.append(np.mean((best == healthy) != expected))
         return np.array(shares)
 
-    channels = len(dataset.spec.channels)
-    before = errors(np.ones(channels, bool))
-    return [bool((errors(mask) - before).max() > 0.08) for mask in ~np.eye(channels, dtype=bool)]
+    before = errors(np.ones(len(about.channels), bool))
+    channels = tuple(
+        sensor.model_copy(update={"essential": bool((errors(usable) - before).max() > 0.08)})
+        for sensor, usable in zip(
+            about.channels, ~np.eye(len(about.channels), dtype=bool), strict=True
+        )
+    )
+    return replace(bundle, description=about.model_copy(update={"channels": channels}))
 
 
 def _test_vectors(runner: LiteRunner, network: Network, examples: Examples) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_agent import __version__
-from edge_agent.errors import UserError
+from edge_agent.errors import UserError, needs_extra
 from edge_agent.features.spectra import MAX_FFT
 from edge_agent.inference.bundle import Bundle, save_bundle
 from edge_agent.inference.description import MAX_CHANNELS, MAX_WINDOW_VALUES, Label, Origin
@@ -21,7 +21,7 @@ from edge_convert.evaluation import Evaluation, Outcomes, summarise
 from edge_convert.holdout import check_int8_loss, score_held_out
 from edge_convert.manifest import Manifest, name_key, read_manifest
 from edge_convert.options import IMAGE_OPTIONS, Options
-from edge_convert.packing import pack
+from edge_convert.packing import pack, with_essential_sensors
 from edge_convert.progress import say
 from edge_convert.recipes import find_recipe
 from edge_convert.recipes.contract import Fitted, Job, Plan, Recipe
@@ -74,13 +74,18 @@ def train(
     plan = recipe.plan(seen, options)
     labels = _in_order(manifest, plan)
 
-    with _workshop(out, records, options) as folder:
+    with needs_extra("train", "training"):
+        from threadpoolctl import threadpool_limits
+
+    # NumPy and SciPy each have a pool of BLAS threads. On small matrices they only spin.
+    with _workshop(out, records, options) as folder, threadpool_limits(1, "blas"):
         dataset = cut_dataset(
             records,
             tuple(label.name for label in labels),
             _spec(seen, plan),
             folder,
             enough_windows=0 if options.random_split else recipe.enough_windows,
+            most_shifts=recipe.most_shifts,
             use_temperature=options.use_temperature and recipe.takes_temperatures,
         )
         job = Job(dataset, seen, plan, options, folder, folder)
@@ -164,6 +169,7 @@ class _Run:
                 f"The scores are of {len(parts)} models, each on the fold that it had not seen. "
                 "The bundle holds one more, trained on everything."
             )
+        bundle = with_essential_sensors(bundle, dataset)
         if short := len(self.records) - len(np.unique(dataset.records)):
             notes.append(f"{short} records gave no window of {dataset.spec.duration_s:g} s.")
         evaluation = summarise(

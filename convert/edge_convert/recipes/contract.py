@@ -60,6 +60,8 @@ class Fitted:
 class Recipe(ABC):
     enough_windows = 1000
     """With fewer, overlapping windows are added."""
+    most_shifts = 8
+    """Overlapping windows start at least a window's length over this apart."""
     calibration_count = 300
     """Examples from which the int8 ranges are taken."""
     folds: int | None = None

@@ -30,6 +30,7 @@ _CLIP = 5.0
 
 class SpectralRecipe(Recipe):
     enough_windows = 700
+    most_shifts = 4
     folds = 3
 
     def plan(self, survey: Survey, options: Options) -> Plan:
