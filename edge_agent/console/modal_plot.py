@@ -47,7 +47,7 @@ def write_modal_plot(path: Path, name: str, samples: Samples, found: Mapping[str
     for number, mode in enumerate(found["modes"] if len(samples) > 1 else (), 1):
         shape = (axis("Amplitude", range=[-1.1, 1.1]), [bars("", found["channels"], mode["shape"])])
         title = f"Mode {number}: {mode['frequency_hz']:#.4g} Hz"
-        blocks.append(chart(title, axis("Channel", type="category"), shape, panel_px=130))
+        blocks.append(chart(title, axis(type="category"), shape, panel_px=130))
     write_document(
         path, f"Modes of {name}", f"{found['duration_s']:.4g} s at {rate_hz:g} Hz", blocks
     )

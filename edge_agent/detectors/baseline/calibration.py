@@ -34,8 +34,7 @@ def covariance_of(residuals: Floats) -> Floats:
         # Few rows cannot show how modes move together.
         scatter = (scatter + 2 * modes * np.diag(np.diag(scatter)) / rows) / (rows + 2 * modes)
         covariance = (scatter + scatter.T) / 2 + 1e-10 * np.eye(modes)
-    floor: Floats = _LEAST_SCATTER**2 * np.eye(modes)
-    return covariance * (1 + 4 / rows) + floor
+    return np.asarray(covariance * (1 + 4 / rows) + _LEAST_SCATTER**2 * np.eye(modes))
 
 
 def season_of(times_s: Floats, residuals: Floats) -> Floats:
@@ -62,7 +61,10 @@ def set_limits(
 ) -> Limits:
     """Limits that these (rows, modes) held-out residuals stay well within."""
     rows, tests = len(residuals), residuals.shape[1] + 1
-    floors = np.array([least] + [1.5 * least - 0.0015] * (tests - 1))
+    # One mode's curve and noise are known less well than their mean, until seasons have passed.
+    floors = np.array(
+        [least] + [least * (1.2 if np.ptp(times_s) > 90 * DAY_S else 1.5)] * (tests - 1)
+    )
     limits = Limits(
         covariance=covariance_of(residuals),
         allowances=floors,
@@ -77,6 +79,9 @@ def set_limits(
     sums = np.cumsum(np.pad(scores, ((memory, memory), (0, 0))), axis=0)
     scored = np.maximum((changes.precision > 0).sum(axis=0), 1)
     inflations = ((sums[memory:] - sums[:-memory]) ** 2).sum(axis=0) / (memory * scored)
+
+    # Of many rough estimates the lowest would give the false alarms, so add a standard error.
+    inflations[1:] *= 1 + np.sqrt(4 * memory / (3 * scored[1:]))
 
     days = ((times_s - times_s[0]) // max(min(DAY_S, np.ptp(times_s) / 3), 1)).astype(int)
     days = np.unique(days, return_inverse=True)[1]

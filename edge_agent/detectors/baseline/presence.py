@@ -21,7 +21,8 @@ RAREST_COMPANY, COMMONEST_COMPANY = 0.02, 0.95
 def absence_steps(seen: Mask, presence: Floats) -> Floats:
     """The log likelihood ratio of having gone against being missed as often as usual."""
     usual = presence.clip(0.1, 0.95)
-    return np.where(seen, np.log(_MISTAKEN / usual), np.log((1 - _MISTAKEN) / (1 - usual)))
+    ratios: Floats = np.where(seen, _MISTAKEN / usual, (1 - _MISTAKEN) / (1 - usual))
+    return np.log(ratios)
 
 
 def absence_limits(seen: Mask) -> Floats:
