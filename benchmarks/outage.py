@@ -66,7 +66,6 @@ def main():
         report(
             "link back to the current alarm, back-off included", alarm_s - back_s, "s", at_most=2
         )
-        report("connected to the current alarm", 1000 * (alarm_s - arrived[0].timestamp), "ms")
         report("backlog to the subscriber", rate, "messages/s", at_least=2000)
         report("the agent's CPU time for each", 1e6 * cpu_s / backlog, "µs")
         with Relay(broker.port) as link:
