@@ -41,7 +41,7 @@ def waveform_charts(waveform: Waveform, channel: int) -> Iterator[Chart]:
         name, unit = waveform.channels[row], waveform.units[row]
         positions, outline = _outline(samples[row])
         trace = charts.line("", positions / rate_hz, outline, width=1)
-        panels.append((axis(f"{name} ({unit})" if unit else name, nticks=4), [trace]))
+        panels.append((axis(f"{name} ({unit})" if unit else name, nticks=5), [trace]))
         if np.ptp(whole := _filled(samples[row])):
             spectra.append(charts.line(name, *_density(whole, rate_hz), row - first, width=1.2))
     yield charts.chart("Waveform", axis("Time (s)"), *panels, wide=True, panel_px=80)
