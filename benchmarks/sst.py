@@ -1,9 +1,13 @@
-"""The SST image against ssqueezepy: error, speed and memory. One thread, float32 on both sides."""
+"""The SST image against ssqueezepy: error, speed and memory. One thread, float32 on both sides.
+
+With ``--all`` ssqueezepy is also timed on the longest signal, for which it needs over 10 GB.
+"""
 
 import os
 
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", SSQ_PARALLEL="0")
 
+import sys
 import tracemalloc
 from functools import partial
 
@@ -47,8 +51,7 @@ def speed(n, rounds):
     noise, blows = signals["white noise"], signals["hammer blows"]
     ours, reference = SstImage(RATE_HZ, n), ReferenceSstImage(RATE_HZ, n)
     contenders = {"noise": partial(ours, noise), "blows": partial(ours, blows)}
-    # At the longest length ssqueezepy needs some 14 GB.
-    if n <= RECORD:
+    if n <= RECORD or "--all" in sys.argv:
         contenders["reference"] = partial(reference, noise)
     best = race(rounds, **contenders)
     at_record = {"at_least": 15} if n == RECORD else {}

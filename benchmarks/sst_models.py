@@ -58,7 +58,7 @@ def stock_pipeline():
 
 def verdict(folder):
     """Z24's five common channels at the paper's sizes. Only the costs of the model matter."""
-    write_z24(folder, [1, 6], range(1, 7), RECORD, ["avt"])
+    write_z24(folder, [1, 6], range(1, 6), RECORD, ["avt"])
     run(CONVERT, "z24", folder)
     path = folder / "z24.bundle"
     options = f"--window {RECORD / 100} --band 0.1:50 --weights random --freeze --epochs 20".split()

@@ -61,7 +61,7 @@ class SstImage(SstGrid):
         # ssqueezepy's padded length. The longest wavelets wrap around it, so it shows in the image.
         self._length = 2 ** (1 + round(np.log2(self.n_samples)))
         reach = float(np.interp(tolerance, [0, DEFAULT_TOLERANCE], [5.3, 3.6]))
-        rows, size = self.shape[0], round(self.rows_per_octave)
+        rows, size = self.shape[0], max(3, round(self.rows_per_octave))
         self._octaves = [
             _Octave(self, range(first, min(first + size, rows)), reach, self._length)
             for first in range(0, rows, size)

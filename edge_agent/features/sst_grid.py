@@ -12,7 +12,7 @@ MU = 13.4
 """The Morlet wavelet's centre frequency, in standard deviations of its Gaussian spectrum."""
 PAPER_SHAPE = (288, 432)
 DEFAULT_OCTAVES = 9
-MAX_OCTAVES = 24
+MAX_OCTAVES = 18
 MAX_SAMPLES = 2**24
 MAX_SIDE = 4096
 
@@ -47,10 +47,11 @@ class SstGrid(ABC):
             top_hz, self.rows_per_octave = nyquist_hz, rows / DEFAULT_OCTAVES
         else:
             low_hz, top_hz = band_hz
-            if not nyquist_hz / 2**MAX_OCTAVES <= low_hz < top_hz <= nyquist_hz:
+            least_hz = nyquist_hz / 2**MAX_OCTAVES
+            if not least_hz <= low_hz < top_hz <= nyquist_hz:
                 raise UserError(
                     f"the band {low_hz:g}:{top_hz:g} Hz does not fit an SST image: its frequency "
-                    f"axis is logarithmic, so give a rising band above 0, up to {nyquist_hz:g} Hz"
+                    f"axis is logarithmic, so give one from {least_hz:.2g} up to {nyquist_hz:g} Hz"
                 )
             self.rows_per_octave = (rows - 1) / float(np.log2(top_hz / low_hz))
         if self.rows_per_octave < 1:

@@ -80,6 +80,12 @@ def test_a_tone_at_the_edge_of_a_row(row):
     check_against_reference(np.sin(np.pi * 2 ** (-row / 32) * np.arange(4000)))
 
 
+@pytest.mark.parametrize("rows", [9, 13, 22, 23])
+def test_few_rows_an_octave(rows):
+    """Rows wider than a wavelet work too."""
+    check_against_reference(generated(2000)["tones in noise"], shape=(rows, 20))
+
+
 @pytest.mark.parametrize(("gain", "offset"), [(1e-5, 0), (1e-6, 1), (1e12, 0), (1e-20, 0)])
 def test_units_and_offset(gain, offset):
     """The image is proportional to the signal, however weak, and gravity does not show."""

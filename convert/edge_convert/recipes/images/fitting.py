@@ -1,6 +1,6 @@
 """Trains an image network, whole or only its head. An interrupted fit resumes at its last epoch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,10 @@ from edge_convert.progress import track
 from edge_convert.recipes.images.networks import ImageNetwork
 from edge_convert.recipes.network import Batches, fit_with_progress
 
+HEAD_EPOCHS = 40
+_RATE = 1e-3
+_FINE_SHARE = 5e-4
+"""Of a typical weight. Adam's steps are absolute, and publishers' weights differ tenfold."""
 _SETTLING_EXAMPLES = 320
 
 
@@ -21,19 +25,18 @@ _SETTLING_EXAMPLES = 320
 class Schedule:
     epochs: int
     batch_size: int
-    learning_rate: float
     seed: int
     folder: Path
     """For what must outlast an interruption."""
 
 
-def fit_whole(
+def fit_from_scratch(
     network: ImageNetwork, training: Examples, validation: Examples, schedule: Schedule
 ) -> None:
     # At Keras's 0.99 the statistics would lag so far that the validation loss shown meant nothing.
     for layer in _normalisers(network):
         layer.momentum = 0.8
-    _fit(network.whole, training, validation, schedule)
+    _fit(network.whole, training, validation, schedule, _RATE, "whole")
     settle_statistics(network, training, schedule)
 
 
@@ -41,12 +44,26 @@ def fit_head(
     network: ImageNetwork, training: Examples, validation: Examples, schedule: Schedule
 ) -> None:
     """The backbone sees each picture once, which is what makes this quick."""
-    _fit(
-        network.head,
-        _Vectors(network, training, schedule.folder / "training.npy"),
-        _Vectors(network, validation, schedule.folder / "validation.npy"),
-        schedule,
-    )
+    learned = _Vectors(network, training, schedule.folder / "training.npy")
+    watched = _Vectors(network, validation, schedule.folder / "validation.npy")
+    _fit(network.head, learned, watched, schedule, _RATE, "head")
+
+
+def fine_tune(
+    network: ImageNetwork, training: Examples, validation: Examples, schedule: Schedule
+) -> None:
+    """The head first, so that its random start does not undo what the backbone knows.
+
+    Batch normalisation stays as published. Relearning it from a few hundred SST pictures gave a poor
+    float model, and a worse one in int8.
+    """
+    for layer in _normalisers(network):
+        layer.trainable = False
+        # A channel that died in pretraining would amplify the least step some hundred times.
+        layer.gamma.assign(layer.gamma.numpy() * (layer.moving_variance.numpy() > 1e-6))
+    fit_head(network, training, validation, replace(schedule, epochs=HEAD_EPOCHS))
+    typical = np.median([each.std() for each in network.backbone.get_weights() if each.ndim == 4])
+    _fit(network.whole, training, validation, schedule, _FINE_SHARE * float(typical), "whole")
 
 
 def settle_statistics(network: ImageNetwork, training: Examples, schedule: Schedule) -> None:
@@ -64,16 +81,18 @@ def _normalisers(network: ImageNetwork) -> list[Any]:
     return [layer for layer in network.backbone.layers if isinstance(layer, kind)]
 
 
-def _fit(model: Any, training: Any, validation: Any, schedule: Schedule) -> None:
+def _fit(
+    model: Any, training: Any, validation: Any, schedule: Schedule, rate: float, stage: str
+) -> None:
     batches = Batches(training, schedule.batch_size, schedule.seed)
     # The paper's schedule: a fifth of the rate for the second half.
-    rate = keras.optimizers.schedules.PiecewiseConstantDecay(
-        [len(batches) * schedule.epochs // 2], [schedule.learning_rate, schedule.learning_rate / 5]
+    rates = keras.optimizers.schedules.PiecewiseConstantDecay(
+        [len(batches) * schedule.epochs // 2], [rate, rate / 5]
     )
-    model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+    model.compile(keras.optimizers.Adam(rates), "sparse_categorical_crossentropy")
     model.optimizer.build(model.trainable_variables)
     backup = keras.callbacks.BackupAndRestore(
-        schedule.folder / "backup", double_checkpoint=True, delete_checkpoint=False
+        schedule.folder / stage, double_checkpoint=True, delete_checkpoint=False
     )
     checks = Batches(validation, schedule.batch_size)
     fit_with_progress(model, batches, checks, schedule.epochs, [backup])

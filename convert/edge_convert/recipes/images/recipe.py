@@ -11,8 +11,8 @@ from edge_convert.examples import Examples
 from edge_convert.options import Options
 from edge_convert.progress import say
 from edge_convert.recipes.contract import Job, Plan
+from edge_convert.recipes.images import fitting
 from edge_convert.recipes.images.backbones import BACKBONES
-from edge_convert.recipes.images.fitting import Schedule, fit_head, fit_whole, settle_statistics
 from edge_convert.recipes.images.networks import build_network
 from edge_convert.recipes.images.weights import find_weights, load_weights
 from edge_convert.recipes.network import NetworkRecipe
@@ -95,26 +95,24 @@ class ImageRecipe(NetworkRecipe):
         )
         if self._weights:
             load_weights(network.backbone, self._backbone, self._weights)
-        fine_tuning = self._weights and not options.freeze
-        schedule = Schedule(
-            epochs=options.epochs or (40 if options.freeze else 6 if self._weights else 16),
-            batch_size=options.batch_size or 16,
-            learning_rate=3e-4 if fine_tuning else 1e-3,
-            seed=options.seed,
-            folder=job.work_dir,
+        if options.freeze:
+            fit, epochs = fitting.fit_head, fitting.HEAD_EPOCHS
+        else:
+            fit, epochs = (
+                (fitting.fine_tune, 2) if self._weights else (fitting.fit_from_scratch, 16)
+            )
+        schedule = fitting.Schedule(
+            options.epochs or epochs, options.batch_size or 16, options.seed, job.work_dir
         )
         say(
             f"{self._backbone.title} from {'pretrained' if self._weights else 'random'} weights: "
             f"{len(training)} pictures of {training.shape[0]}x{training.shape[1]}, "
             f"{schedule.epochs} epochs"
         )
-        if not options.freeze:
-            fit_whole(network, training, validation, schedule)
-            return network.whole
-        if not self._weights:
+        if options.freeze and not self._weights:
             # Unmeasured, the statistics would let the signal die out within a few layers.
-            settle_statistics(network, training, schedule)
-        fit_head(network, training, validation, schedule)
+            fitting.settle_statistics(network, training, schedule)
+        fit(network, training, validation, schedule)
         return network.whole
 
 

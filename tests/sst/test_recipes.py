@@ -1,0 +1,138 @@
+import os
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+
+from edge_agent.errors import UserError
+from edge_agent.inference.bundle import load_bundle
+from edge_agent.recordings import Selection
+from edge_convert.options import Options
+from tests.support import AGENT, CONVERT, payloads, run
+
+OPTIONS = Options(
+    recipe="sst-mobilenet",
+    selection=Selection(sample_rate_hz=100),
+    window_s=4,
+    band_hz=(2, 40),
+    weights="random",
+    image_size=(64, 32),
+    batch_size=8,
+)
+EDGE_TPU_OPERATIONS = {
+    *("ADD", "AVERAGE_POOL_2D", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"),
+    *("MUL", "PAD", "RESHAPE", "SOFTMAX"),
+}
+
+
+@pytest.fixture
+def manifest(tmp_path, monkeypatch):
+    """Eight records of 5 Hz, and eight of 15 Hz. To save time, no overlapping windows are added."""
+    from edge_convert.recipes.images import ImageRecipe
+
+    monkeypatch.setattr(ImageRecipe, "enough_windows", 0)
+    rng, lines = np.random.default_rng(0), ["file,label"]
+    for number, (label, hz) in enumerate([("healthy", 5), ("cracked", 15)] * 8):
+        tone = np.sin(2 * np.pi * hz * np.arange(1600) / 100 + number)
+        np.save(tmp_path / f"{number}.npy", 0.001 * (tone + 0.1 * rng.normal(size=1600)))
+        lines.append(f"{number}.npy,{label}")
+    (tmp_path / "manifest.csv").write_text("\n".join(lines))
+    return tmp_path / "manifest.csv"
+
+
+def train(manifest, **changes):
+    from edge_convert import training
+
+    return training.train(manifest, replace(OPTIONS, **changes), manifest.with_name("sst.bundle"))
+
+
+def replayed_labels(manifest, number):
+    files = manifest.with_name(f"{number}.npy"), "--model", manifest.with_name("sst.bundle")
+    printed = run(AGENT, "replay", *files, "--sample-rate", 100, "--json").stdout
+    return {each["label"] for each in payloads(printed, "assessment")} - {None}
+
+
+def test_mobilenet_resumes_and_fits_the_edge_tpu(manifest, monkeypatch):
+    """A whole fit goes on where it was interrupted, and has only an Edge TPU's operations."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    from edge_convert.backend import keras
+
+    epochs, save = [], keras.callbacks.BackupAndRestore.on_epoch_end
+
+    def interrupt(self, epoch, logs=None):
+        save(self, epoch, logs)
+        epochs.append(epoch)
+        if len(epochs) == 6:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(keras.callbacks.BackupAndRestore, "on_epoch_end", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(manifest, epochs=8)
+    trained = train(manifest, epochs=8)
+    assert epochs == list(range(8))
+    assert trained.evaluation.accuracy == 1
+    interpreter = Interpreter(model_content=trained.bundle.model)
+    assert {each["op_name"] for each in interpreter._get_ops_details()} <= EDGE_TPU_OPERATIONS
+    assert len(trained.bundle.model) < 5e6
+    assert replayed_labels(manifest, 1) == {"cracked"}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"recipe": "sst-resnet50", "weights": None, "split": "image", "image_size": (64, 64)},
+        {"split": "signal", "head": "flatten", "engine": "ssqueezepy", "scaling": "linear"},
+    ],
+    ids=["pretrained-image-split", "papers-head-signal-split"],
+)
+def test_frozen(manifest, changes):
+    """A frozen backbone goes through int8 to the agent, and the bundle records the engine."""
+    assert train(manifest, freeze=True, epochs=20, **changes).evaluation.accuracy >= 0.9
+    features = load_bundle(manifest.with_name("sst.bundle")).description.features
+    assert features.engine == changes.get("engine", "fast")
+    assert replayed_labels(manifest, 0) == {"healthy"}
+
+
+def test_a_refused_download(manifest):
+    """It is an error that names the ways out, and no model of random weights is written."""
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(403)
+
+        def log_message(self, *_):
+            pass
+
+    out = manifest.with_name("sst.bundle")
+    with HTTPServer(("127.0.0.1", 0), Refusing) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        environment = os.environ | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HUB_CACHE": str(manifest.with_name("hub")),
+        }
+        arguments = manifest, "-o", out, "--recipe", "sst-mobilenet", "--sample-rate", 100
+        result = run(CONVERT, "train", *arguments, ok=False, env=environment)
+        hub.shutdown()
+    (line,) = result.stderr.splitlines()
+    assert "403" in line
+    assert "--weights random" in line
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"head": "flat"}, "pooled, flatten"),
+        ({"image_size": (16, 64)}, "32 to 1024"),
+        ({"split": "image"}, "64 to 1024"),
+        ({"weights": "imagnet"}, "no file imagnet"),
+        ({"weights": __file__}, "does not hold the weights"),
+    ],
+)
+def test_mistakes(manifest, changes, words):
+    """A wrong option is named."""
+    with pytest.raises(UserError, match=words):
+        train(manifest, **changes)
