@@ -58,7 +58,7 @@ def test_the_example_has_every_source_and_every_key(tmp_path):
         (LEAST + "mqtt: localhost", "mqtt: should be a section"),
         (LEAST + "source: {type: usb}", "source.type: 'usb' is not one of 'ni'"),
         (LEAST + "source: {type: replay, file: [a]}", "source.file: unknown key; did you mean"),
-        (LEAST + "source: {type: replay, files: [a], speed: .nan}", "source.speed: nan"),
+        (LEAST + "source: {type: replay, files: [a], speed: .nan}", "source.speed: '.nan'"),
         (LEAST + "site: t", "line 3: not valid YAML: 'site' is given twice"),
         (LEAST + "mqtt:\n\thost: a", "line 4: not valid YAML"),
         ("Site: s\ngateway: g", "Site: unknown key; did you mean 'site'?"),
@@ -86,6 +86,12 @@ def test_a_password_never_reaches_an_error(tmp_path, text):
     result = run(AGENT, "run", "-c", tmp_path / "c.yaml", ok=False)
     assert len(result.stderr.splitlines()) == 1
     assert "hunter2" not in result.stderr
+
+
+def test_names_stay_as_they_were_typed(tmp_path):
+    """YAML's ideas about numbers change neither a name nor a port."""
+    settings = load(tmp_path, "site: 010\ngateway: 1.10\nmqtt: {port: 01777}\nmodel: ~nobody0/m")
+    assert (settings.site, settings.gateway, settings.mqtt.port) == ("010", "1.10", 1777)
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):

@@ -1,17 +1,12 @@
 """``edge-agent replay``."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from edge_agent.cli import options
-
-if TYPE_CHECKING:
-    from edge_agent.pipeline.messages import Message
 
 app = typer.Typer(add_completion=False)
 
@@ -43,6 +38,7 @@ def replay(
     """Judge recorded files as a gateway would have."""
     from edge_agent.cli.progress import progress_bar
     from edge_agent.logs import log_to_stderr
+    from edge_agent.pipeline.wording import told
     from edge_agent.service.replaying import Replay, replay_settings
 
     log_to_stderr("warning")
@@ -51,8 +47,7 @@ def replay(
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with progress_bar("Replaying") as advance:
         played = Replay(files, settings, selection, workers=jobs or cores or 1, on_progress=advance)
-        root = settings.mqtt.topic_root or "shm-sim"
-        messages = _as_json(played.messages(), root) if as_json else _as_text(played.messages())
+        messages = told(played.messages(), print, settings.topic_root if as_json else None)
         if report:
             from edge_agent.console.report import write_report
 
@@ -61,31 +56,3 @@ def replay(
         for _ in messages:
             pass
     options.finish(played.notes, played.problems)
-
-
-def _as_json(messages: "Iterable[Message]", root: str) -> "Iterator[Message]":
-    from edge_agent.pipeline.wording import json_line
-
-    for message in messages:
-        print(json_line(message.topic(root), message.model_dump_json()))
-        yield message
-
-
-def _as_text(messages: "Iterable[Message]") -> "Iterator[Message]":
-    from edge_agent.pipeline.messages import Alarm, Assessment, State
-    from edge_agent.pipeline.wording import text_line
-
-    windows: Counter[str] = Counter()
-    condition, alarms = "unknown", 0
-    for message in messages:
-        if line := text_line(message):
-            print(line)
-        if isinstance(message, Assessment):
-            windows[message.condition] += 1
-        elif isinstance(message, State):
-            condition = message.condition
-        elif isinstance(message, Alarm):
-            alarms += message.event == "raised"
-        yield message
-    judged = ", ".join(f"{number} {name}" for name, number in windows.most_common()) or "none"
-    print(f"Final state: {condition}. Alarms raised: {alarms}. Windows: {judged}.")

@@ -11,6 +11,7 @@ from edge_agent.settings.alarms import AlarmSettings
 
 LATCHING = frozenset({"damage", "anomaly", "impact"})
 _SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+_REWORD_EVERY_S = 600.0
 _OFF_THE_SHELF = {"shelved": False, "shelved_until": None}
 
 
@@ -21,6 +22,7 @@ class _Entry:
     """When it last called for attention, from which escalation is timed."""
     shelved_until_s: float | None = None
     absent_since_s: float | None = None
+    reworded_s: float = -_REWORD_EVERY_S
 
 
 class AlarmBank:
@@ -44,6 +46,11 @@ class AlarmBank:
         entry = self._entries.get(name)
         return entry.message if entry and entry.message.active else None
 
+    def sensors(self) -> set[str]:
+        """The channels with a sensor alarm that is active or waits for its on delay."""
+        names = (*filter(self.active, self._entries), *self._pending_since_s)
+        return {name.removeprefix("sensor-") for name in names if name.startswith("sensor-")}
+
     def present(
         self, alarm_type: AlarmType, channel: str | None, severity: Severity, **details: Any
     ) -> list[Alarm]:
@@ -56,12 +63,20 @@ class AlarmBank:
                 return [self._escalate(entry, severity, **details)]
             if alarm_type == "sensor" and details["label"] != alarm.label:
                 return [self._change(entry, "updated", **details)]
+            if alarm_type == "system" and channel and details["explanation"] != alarm.explanation:
+                return self._reword(entry, details["explanation"])
             return []
         if alarm_type == "sensor":
             since_s = self._pending_since_s.setdefault(name, self._stamp.now_s)
             if self._stamp.now_s - since_s < self._settings.on_delay_s:
                 return []
         return [self.begin(alarm_type, channel, severity, **details)]
+
+    def _reword(self, entry: _Entry, explanation: str) -> list[Alarm]:
+        if self._stamp.now_s < entry.reworded_s + _REWORD_EVERY_S:
+            return []
+        entry.reworded_s = self._stamp.now_s
+        return [self._change(entry, "updated", explanation=explanation)]
 
     def begin(
         self, alarm_type: AlarmType, channel: str | None, severity: Severity, **details: Any

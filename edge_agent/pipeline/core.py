@@ -65,7 +65,10 @@ class Pipeline:
         }
         self._stalled_s = 0.0
         """How far stalls that no gap accounted for have put the alarms' clock ahead of the data."""
-        self._faulty: set[str] | None = None
+        self._silent_s = 0.0
+        """How much of the present stall the alarms' clock has counted."""
+        self._dormant: SavedState = {}
+        """What detectors that are switched off had learned."""
         self._modes: Sequence[ModeReading] = ()
         self._impact: Alarm | None = None
         self._struck_s: float | None = None
@@ -77,6 +80,7 @@ class Pipeline:
 
     def cut(self, block: Block) -> list[Step]:
         """The cheap work on raw samples. A ``Job`` among the steps may be applied late, or shed."""
+        self._silent_s = 0.0
         return self._intake.cut(block)
 
     def finish(self) -> list[Output]:
@@ -110,8 +114,8 @@ class Pipeline:
         stamp = self._stamp
         if silent_s >= self._settings.stale_after_s:
             self._state.no_data = f"no data: {reason or 'the source has stalled'}"
-            stalled_s = self._intake.timeline.elapsed_s + self._stalled_s + silent_s
-            stamp.now_s = max(stamp.now_s, stalled_s)
+            stamp.now_s += silent_s - (self._silent_s if self._silent_s <= silent_s else 0.0)
+            self._silent_s = silent_s
         elif self._state.message and not self._state.no_data:
             return []
         stamp.time_s = time_s
@@ -123,8 +127,10 @@ class Pipeline:
         alarm = self._alarms.operate(command)
         if alarm.event == "reset" and alarm.type == "sensor":
             self._intake.relearn_sensors()
+        elif alarm.event == "reset" and alarm.type == "impact":
+            self._state.forget(suspicion=False)
         elif alarm.event == "reset" and alarm.type in ("damage", "anomaly"):
-            self._state.forget()
+            self._state.forget(suspicion=True)
             for detector in self._detectors:
                 detector.reset()
                 self._trails[detector.name] = Trail(detector.save)
@@ -179,15 +185,15 @@ class Pipeline:
         self._stalled_s = max(self._stalled_s, self._stamp.now_s - step.elapsed_s)
         state.no_data = None
         faulty = {fault.channel for fault in step.faults}
-        if faulty != self._faulty:
-            # Alarms from before a restart may be for channels that the settings no longer have.
-            alarmed = {each.channel for each in self._alarms.current() if each.type == "sensor"}
-            for channel in (alarmed | (self._faulty or set())) - faulty:
-                self._alarms.absent(alarm_name("sensor", channel))
-            self._faulty, state.degraded = faulty, sorted(faulty)
+        # An alarm counts until it clears, so a monitor that starts afresh hides no dead sensor.
+        for channel in self._alarms.sensors() - faulty:
+            self._alarms.absent(alarm_name("sensor", channel))
+            faulty.add(channel)
+        if (degraded := sorted(faulty)) != state.degraded:
             names = self.layout.names
             good = len(set(names) - faulty)
             enough = good >= self._settings.min_good_share * len(names)
+            state.degraded = degraded
             state.too_few_sensors = None if enough else f"only {good} of {len(names)} sensors work"
         outputs: list[Output] = []
         for fault in step.faults:
@@ -217,7 +223,8 @@ class Pipeline:
             )
         wave = impact.waveform
         block = Block(wave.samples, wave.sample_rate_hz, wave.time_s - wave.duration_s)
-        return [*outputs, self._raw_evidence(self._impact, "impact", {}, (block,))]
+        alarm, self._impact = self._impact, None
+        return [*outputs, self._raw_evidence(alarm, "impact", {}, (block,))]
 
     def _raw_evidence(
         self, alarm: Alarm, detector: str, before: SavedState, blocks: tuple[Block, ...]
@@ -301,10 +308,12 @@ class Pipeline:
         """All that must outlive a restart, as strict JSON."""
         return {
             "now_s": self._stamp.now_s,
+            "stalled_s": self._stalled_s,
+            "silent_s": self._silent_s,
             "intake": self._intake.save(),
             "alarms": self._alarms.save(),
             "state": self._state.save(),
-            "detectors": {each.name: each.save() for each in self._detectors},
+            "detectors": self._dormant | {each.name: each.save() for each in self._detectors},
             "modes": [mode.model_dump() for mode in self._modes],
             "struck_s": self._struck_s,
         }
@@ -314,11 +323,12 @@ class Pipeline:
         passed_s = max(0.0, downtime_s or 0.0)
         self._intake.restore(saved["intake"], passed_s)
         self._stamp.now_s = saved["now_s"] + passed_s
-        self._stalled_s = max(0.0, self._stamp.now_s - self._intake.timeline.elapsed_s)
+        self._stalled_s, self._silent_s = saved["stalled_s"], saved["silent_s"]
         self._alarms.restore(saved["alarms"], clock_trusted=downtime_s is not None)
         self._state.restore(saved["state"])
+        self._dormant = dict(saved["detectors"])
         for detector in self._detectors:
-            if detector.name in saved["detectors"]:
-                detector.restore(saved["detectors"][detector.name])
+            if detector.name in self._dormant:
+                detector.restore(self._dormant.pop(detector.name))
         self._modes = [ModeReading(**mode) for mode in saved["modes"]]
         self._struck_s = saved["struck_s"]

@@ -11,6 +11,7 @@ import numpy as np
 from edge_agent.detectors.contract import Detector, Impact, SavedState, SensorFault
 from edge_agent.detectors.impact import ImpactTrigger
 from edge_agent.detectors.quality import SensorMonitor
+from edge_agent.errors import UserError
 from edge_agent.pipeline.summary import LevelMeter, Levels
 from edge_agent.pipeline.timeline import Gatherer, Timeline, join
 from edge_agent.pipeline.trail import Trail
@@ -19,6 +20,9 @@ from edge_agent.settings import Settings
 from edge_agent.signals import Block, Layout, Window
 
 _MAX_FRAME_S = 10.0
+_LEAST_FRAME = 20
+_LEAST_RATE_HZ = 1.0
+_LONGEST_IMPACT_S = 200.0
 _MINUTE_S = 60.0
 _SNAPSHOT_VALUES = 100_000
 
@@ -85,6 +89,11 @@ class Intake:
     """Runs what must see every raw sample, and cuts each detector's windows."""
 
     def __init__(self, layout: Layout, settings: Settings, detectors: Sequence[Detector]) -> None:
+        if layout.channels and layout.sample_rate_hz < _LEAST_RATE_HZ:
+            raise UserError(
+                f"the data is sampled at {layout.sample_rate_hz:.3g} Hz, too slowly to be "
+                f"vibration; the least is {_LEAST_RATE_HZ:g} Hz"
+            )
         self._layout = layout
         self._settings = settings
         self._detectors = detectors
@@ -114,7 +123,7 @@ class Intake:
         self._trail: Trail[Block] = Trail(self._monitor.save)
 
     def _begin_run(self) -> None:
-        self._frames = Gatherer(round(self._frame_s * self._rate_hz))
+        self._frames = Gatherer(max(_LEAST_FRAME, round(self._frame_s * self._rate_hz)))
         self._level_pieces = Gatherer(round(_MAX_FRAME_S * self._rate_hz))
         self._cutters = [Cutter(self._layout, each.spec, self._rate_hz) for each in self._detectors]
         self._latest = deque(maxlen=round(_MINUTE_S / self._frame_s))
@@ -159,7 +168,12 @@ class Intake:
         start_s = timeline.elapsed_s
         timeline.advance(part)
         if self._trigger:
-            steps += [Struck(each.time_s, start_s, each) for each in self._trigger.feed(part)]
+            for impact in self._trigger.feed(part):
+                # The bounds matter only if the wall clock has stepped since the impact.
+                offset_s = min(
+                    max(impact.time_s - part.time_s, -_LONGEST_IMPACT_S), part.duration_s
+                )
+                steps.append(Struck(impact.time_s, round(start_s + offset_s, 4), impact))
         frame = self._frames.push(part)
         checked = frame and self._check(frame)
         for detector, cutter in zip(self._detectors, self._cutters, strict=True):

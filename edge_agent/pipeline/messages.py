@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import AwareDatetime, ConfigDict, Field
 
 from edge_agent.detectors.contract import Condition, ModeBand, ModeReading, Published, Severity
+from edge_agent.errors import UserError
 from edge_agent.signals import Block, Channel, Samples
 
 AlarmType = Literal["damage", "anomaly", "impact", "sensor", "system"]
@@ -24,7 +25,12 @@ _TOPIC_SYNTAX = re.compile(r"[/+#%\x00-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff]")
 
 def utc(time_s: float) -> datetime:
     """UTC seconds as a message's time, to the millisecond."""
-    return datetime.fromtimestamp(round(time_s, 3), UTC)
+    try:
+        return datetime.fromtimestamp(round(time_s, 3), UTC)
+    except (ValueError, OverflowError) as error:
+        raise UserError(
+            "the data's time is outside the years 1 to 9999; check its clock"
+        ) from error
 
 
 def topic_level(text: str) -> str:

@@ -49,14 +49,24 @@ class StateKeeper:
         self.degraded: list[str] = []
 
     def hear(self, detector: str, finding: Finding, measured_s: float) -> None:
+        if finding.standing == "healthy" and finding.condition != "healthy":
+            # Trust from before a restart or a reset counts only once a window bears it out.
+            before = self._views.get(detector)
+            if before is None or before.standing != "healthy":
+                self._views[detector] = _View("unknown", finding.declined or _WAITING)
+                return
         # Evidence against the bridge does not lapse because no further window came.
         lasts_s = math.inf if finding.standing == "suspect" else finding.valid_for_s
         label = finding.label if finding.condition == "healthy" else None
         self._views[detector] = _View(finding.standing, finding.reason, label, measured_s + lasts_s)
 
-    def forget(self) -> None:
+    def forget(self, *, suspicion: bool) -> None:
         """After a reset, health is earned anew."""
-        self._views.clear()
+        self._views = {
+            name: view
+            for name, view in self._views.items()
+            if view.standing == "suspect" and not suspicion
+        }
 
     def _view(self, detector: Detector) -> _View:
         view = self._views.get(detector.name)

@@ -1,8 +1,10 @@
 """Messages as lines of output."""
 
 import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 
-from edge_agent.pipeline.messages import Alarm, Baseline, Message, State
+from edge_agent.pipeline.messages import Alarm, Assessment, Baseline, Message, State
 
 
 def json_line(topic: str, payload: str) -> str:
@@ -24,3 +26,26 @@ def text_line(message: Message) -> str | None:
             return None
     shown = "".join(character if character.isprintable() else " " for character in text)
     return f"{message.time:%Y-%m-%d %H:%M:%S}  {shown}"
+
+
+def told(
+    messages: Iterable[Message], say: Callable[[str], None], json_root: str | None
+) -> Iterator[Message]:
+    """Pass messages on, saying each as JSON under a topic root, or else as text with a tally."""
+    windows: Counter[str] = Counter()
+    condition, alarms = "unknown", 0
+    for message in messages:
+        if json_root:
+            say(json_line(message.topic(json_root), message.model_dump_json()))
+        elif line := text_line(message):
+            say(line)
+        if isinstance(message, Assessment):
+            windows[message.condition] += 1
+        elif isinstance(message, State):
+            condition = message.condition
+        elif isinstance(message, Alarm):
+            alarms += message.event == "raised"
+        yield message
+    if not json_root:
+        judged = ", ".join(f"{count} {name}" for name, count in windows.most_common()) or "none"
+        say(f"Final state: {condition}. Alarms raised: {alarms}. Windows: {judged}.")

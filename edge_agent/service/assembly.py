@@ -17,7 +17,7 @@ from edge_agent.signals import Layout
 from edge_agent.sources import Source, open_source
 
 
-def _file_hash(path: Path) -> str:
+def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -30,7 +30,7 @@ class Knowledge:
         self.bundle = load_bundle(settings.model) if settings.model else None
         self.baseline = load_baseline(settings.baseline) if settings.baseline else None
         files = {"model": settings.model, "baseline": settings.baseline}
-        self.hashes = {name: _file_hash(path) for name, path in files.items() if path}
+        self.hashes = {name: file_hash(path) for name, path in files.items() if path}
         self.hashes["settings"] = hashlib.sha256(settings.model_dump_json().encode()).hexdigest()
         self.runner = open_runner(self.bundle, settings.accelerator) if self.bundle else None
 
@@ -42,8 +42,9 @@ class Knowledge:
         temperatures = dict.fromkeys(name for each in known for name in each.temperatures)
         return Selection(None, tuple(channels) or None, tuple(temperatures) or None)
 
-    def detectors(self, layout: Layout) -> list[Detector]:
-        settings = self.settings
+    def detectors(self, layout: Layout, settings: Settings | None = None) -> list[Detector]:
+        """New detectors, with other ``settings`` if an alarm is being decided again."""
+        settings = settings or self.settings
         detectors: list[Detector] = []
         if self.bundle:
             detectors.append(Classifier(self.bundle, layout, settings.classifier, self.runner))

@@ -32,7 +32,8 @@ def replay_settings(config: Path | None, model: Path | None, baseline: Path | No
     files = {"model": model or settings.model, "baseline": baseline or settings.baseline}
     # A running gateway holds the Edge TPU.
     accelerator = AcceleratorSettings(runtime=settings.accelerator.runtime)
-    return settings.model_copy(update={**files, "accelerator": accelerator})
+    source = settings.source if isinstance(settings.source, ReplaySettings) else None
+    return settings.model_copy(update={**files, "accelerator": accelerator, "source": source})
 
 
 class Replay:

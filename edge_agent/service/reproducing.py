@@ -12,6 +12,7 @@ from edge_agent.pipeline.intake import Checked
 from edge_agent.pipeline.trail import Evidence
 from edge_agent.service.assembly import Knowledge
 from edge_agent.settings import Settings
+from edge_agent.settings.alarms import AlarmSettings
 from edge_agent.store.evidence import read_evidence
 
 
@@ -25,9 +26,12 @@ def decide_again(path: Path, knowledge: Knowledge) -> Iterator[Output]:
     if (wanted := stored.hashes.get(needed)) != knowledge.hashes.get(needed):
         fix = f"give --{needed} the file with SHA-256 {wanted}" if wanted else f"drop --{needed}"
         raise UserError(f"{path} can only be decided again with the {needed} that it had; {fix}")
-    settings = knowledge.settings = stored.settings
+    # The kept frames may be fewer than an on delay needs.
+    settings = stored.settings.model_copy(update={"alarms": AlarmSettings()})
     layout = replace(evidence.layout, simulated=True)
-    detectors = [each for each in knowledge.detectors(layout) if each.name == evidence.detector]
+    detectors = [
+        each for each in knowledge.detectors(layout, settings) if each.name == evidence.detector
+    ]
     pipeline = Pipeline(layout, settings, detectors, assessments=True)
     if evidence.detector == "impact":
         yield from pipeline.feed(evidence.blocks[0])

@@ -1,5 +1,6 @@
 """What all sections of the settings share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,9 @@ class Section(BaseModel):
 
 def _beside_settings(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL")
+    return folder / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises for an unknown user
 
 
 SettingsPath = Annotated[Path, AfterValidator(_beside_settings)]

@@ -33,6 +33,15 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_number(self, node: yaml.ScalarNode) -> object:
+        """Leaves 010 and 1.10 as text, which a name keeps and a number is read from."""
+        number = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        return number if str(number) == node.value else node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
+
 
 def load_section(section: type[S], path: Path) -> S:
     """Read ``path`` as ``section``, with paths relative to the file."""

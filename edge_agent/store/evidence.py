@@ -211,7 +211,7 @@ class EvidenceFolder:
         self._max_bytes = max_bytes
 
     def write(self, evidence: Evidence, settings: Settings, hashes: Mapping[str, str]) -> int:
-        """Store it; returns how many older files had to go to make room."""
+        """Store it; returns how many files had to go to make room."""
         path = self._folder / f"{evidence.alarm.episode}.zip"
         write_evidence(path, evidence, settings, hashes)
         for interrupted in self._folder.glob(".*.part"):
@@ -224,7 +224,7 @@ class EvidenceFolder:
         for each in sorted(
             files, key=lambda f: (worth.get(f.name.split("-")[0], 2), files[f].st_mtime)
         ):
-            if excess > 0 and each != path:
+            if excess > 0:
                 each.unlink()
                 excess -= files[each].st_size
                 dropped += 1

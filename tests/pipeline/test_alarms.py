@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from edge_agent.detectors.contract import Finding
 from edge_agent.errors import UserError
-from edge_agent.pipeline.core import Evidence
-from tests.pipeline.rig import DAMAGED_HZ, PitchDetector, Rig
+from edge_agent.pipeline.core import Evidence, Pipeline
+from tests.pipeline.rig import DAMAGED_HZ, LAYOUT, PitchDetector, Rig
 
 
 def damaged(**alarms):
@@ -118,7 +119,8 @@ def test_an_impact_is_unknown_until_reset_and_compares_the_modes():
     assert (mode.expected_hz, mode.frequency_hz) == (10, 9.5)
     (evidence,) = [each for each in rig.outputs if isinstance(each, Evidence)]
     assert abs(evidence.blocks[0].samples).max() > 0.2
-    assert rig.operate("reset", "impact").play(2).state.condition == "healthy"
+    assert rig.operate("reset", "impact").state.condition == "unknown"
+    assert rig.play(2).state.condition == "healthy"
 
 
 def test_evidence_decides_the_same_again():
@@ -129,3 +131,41 @@ def test_evidence_decides_the_same_again():
     fresh.restore(evidence.state_before)
     concerns = [fresh.judge(fresh.measure(window)).concern for window in evidence.windows]
     assert [bool(concern) for concern in concerns[-2:]] == [False, True]
+
+
+def test_old_trust_needs_a_healthy_window():
+    """A detector that still trusts the bridge after a restart is not believed on a declined one."""
+    rig = restarted(Rig().play(4), None)
+    rig.detectors[0].judge = lambda _: Finding(
+        "unknown", "healthy", "trusted", 10, declined="noise"
+    )
+    assert {state.condition for state in rig.play(6).of("state")} == {"unknown"}
+
+
+def test_resetting_one_sensor_hides_no_other():
+    """With too few sensors the state is never healthy, also while the monitor starts afresh."""
+    rig = Rig(min_good_share=1).play(10).play(30, dead=[0, 1]).operate("reset", "sensor-a")
+    rig.outputs.clear()
+    assert "healthy" not in {state.condition for state in rig.play(30, dead=[0, 1]).of("state")}
+
+
+def test_a_reload_during_a_stall_counts_it_once():
+    """A shelf ends on time, although the new pipeline hears of the whole stall again."""
+    rig = restarted(damaged().operate("shelve", duration_s=8000).stall(5000), 0)
+    assert rig.stall(7900).events == []
+    assert rig.stall(8100).events == [("damage", "unshelved")]
+
+
+def test_a_detector_that_is_switched_off_keeps_what_it_learned():
+    """Its state passes through a pipeline that does not have it."""
+    rig = Rig().play(4, DAMAGED_HZ)
+    rig.pipeline, saved = Pipeline(LAYOUT, rig.settings, []), rig.pipeline.save()
+    rig.pipeline.restore(saved, 0)
+    assert restarted(rig, 0).detectors[0].low == 2
+
+
+def test_a_system_alarm_follows_its_cause_without_flooding():
+    """A new explanation is published, but not once for every change."""
+    pipeline = Rig().play(2).pipeline
+    said = [alarm for why in "aabc" for alarm in pipeline.fault("settings", why, 0)]
+    assert [(each.event, each.explanation) for each in said] == [("raised", "a"), ("updated", "b")]
