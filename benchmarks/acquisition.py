@@ -1,7 +1,7 @@
 """The service on a fake DAQ with every detector on: what it loses, and the CPU time it takes.
 
 python -m benchmarks.acquisition                          16 channels for half an hour
-python -m benchmarks.acquisition --capacity 16 64 128     the most channels that a core holds
+python -m benchmarks.acquisition --capacity 64 256        the most channels that a core holds
 """
 
 import subprocess
@@ -15,6 +15,7 @@ import yaml
 
 from benchmarks import span
 from benchmarks.harness import finish, report
+from edge_agent.inference.description import MAX_CHANNELS
 from edge_agent.service.control import ask
 from tests.gateway.fake_ni import FakeNi
 from tests.support import AGENT, Mosquitto, Subscriber, wait_until
@@ -25,7 +26,8 @@ _TAIL_S = 30
 
 def measure(channels, minutes, speed, cache):
     """Run the agent as a process of its own. Returns its share of a core for real-time data."""
-    bundle = span.train(cache, channels)
+    # Beyond 16 channels only the model's cost matters, so it is trained on little.
+    bundle = span.train(cache, min(channels, MAX_CHANNELS), *((8, 180) if channels > 16 else ()))
     seconds = 60 * minutes + _TAIL_S * speed
     signal = span.playing(span.volts(seconds + 60))
     with (

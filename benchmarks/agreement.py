@@ -25,14 +25,17 @@ def compare(printed_here, printed_there):
     raised = [each["type"] for each in there if each.get("event") == "raised"]
     differing = sum(any(a.get(key) != b.get(key) for key in _VERDICT) for a, b in pairs)
     confidences = [abs((a.get("confidence") or 0) - (b.get("confidence") or 0)) for a, b in pairs]
+    modes = [(a["modes"], b["modes"]) for a, b in pairs if a["kind"] == b["kind"] == "summary"]
     frequencies_hz = [
         abs(one["frequency_hz"] - other["frequency_hz"])
-        for a, b in pairs
-        if a["kind"] == b["kind"] == "summary"
-        for one, other in zip(a["modes"], b["modes"], strict=False)
+        for ours, theirs in modes
+        for one in ours
+        for other in theirs
+        if one["track"] is not None and one["track"] == other["track"]
     ]
     report("messages compared", len(pairs), at_least=100)
     report(f"alarms raised ({', '.join(raised)})", len(raised), at_least=1)
     report("verdicts that differ", differing + abs(len(here) - len(there)), at_most=0)
     report("largest difference in confidence", max(confidences))
-    report(f"largest difference in {len(frequencies_hz)} frequencies", max(frequencies_hz), "Hz")
+    report(f"largest difference in {len(frequencies_hz)} tracked modes", max(frequencies_hz), "Hz")
+    report("windows with another count of modes", sum(len(a) != len(b) for a, b in modes))

@@ -138,7 +138,7 @@ def main():
             "source": daq.settings(16, thermocouples=2),
             "model": "span.bundle",
             "classifier": {"allow_simulated_model": True},
-            "mqtt": {"port": broker.port},
+            "mqtt": {"host": "127.0.0.1", "port": broker.port},
         }
         try:
             installs(settings)

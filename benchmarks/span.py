@@ -59,15 +59,15 @@ def record(path, channels, seconds, seed, damaged_from_s=None):
     return path
 
 
-def train(folder, channels):
+def train(folder, channels, records=16, seconds=300):
     """A ``spectral`` bundle with windows of a minute. One that is already there is kept."""
     bundle = folder / f"span-{channels}.bundle"
     if not bundle.exists():
         data = folder / bundle.stem
         data.mkdir(parents=True, exist_ok=True)
         rows = [("file", "label")]
-        for seed in range(16):
-            record(data / f"{seed}.tdms", channels, 300, seed, 0 if seed % 2 else None)
+        for seed in range(records):
+            record(data / f"{seed}.tdms", channels, seconds, seed, 0 if seed % 2 else None)
             rows.append((f"{seed}.tdms", DAMAGE if seed % 2 else "healthy"))
         with (data / "manifest.csv").open("w") as file:
             csv.writer(file).writerows(rows)
