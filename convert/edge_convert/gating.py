@@ -1,6 +1,7 @@
 """Fits the check that a window resembles the training data, with limits from held-out groups."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import signal
@@ -11,7 +12,7 @@ from edge_agent.features.spectra import Segments
 from edge_agent.inference.description import Thresholds
 from edge_agent.inference.gate import COLD_C, Gate, PowerSpectra, peaks_of, shape_of
 from edge_agent.inference.model import soften
-from edge_agent.signals import Floats, Mask, Samples
+from edge_agent.signals import Floats, Samples
 from edge_convert.dataset import Indices
 from edge_convert.recipes.contract import Job
 
@@ -155,7 +156,7 @@ def _fit(spectra: _Spectra, hz: Floats, peak_bands: Samples) -> Gate:
 
 def calibrate(
     probabilities: Floats, labels: Indices, records: Indices, healthy: int
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """The thresholds that follow from a network's probabilities for held-out windows."""
     known = ~np.isnan(probabilities[:, 0])
     probabilities, labels, records = probabilities[known], labels[known], records[known]
@@ -166,22 +167,23 @@ def calibrate(
         bounds=(0.5, 10),
     )
     calibrated = soften(probabilities, best.x)
+    sound = labels == healthy
+    record = np.unique(records[sound], return_inverse=True)[1]
+    by_record = np.zeros((record.max(initial=0) + 1, calibrated.shape[1]))
+    np.add.at(by_record, record, calibrated[sound] / np.bincount(record)[record, None])
+    taken_for = np.bincount(by_record.argmax(axis=1), minlength=by_record.shape[1])
+    alarming = taken_for < max(2, 0.1 * len(by_record))
+    alarming[healthy] = False
+    if not alarming.any():
+        alarming = np.arange(len(alarming)) != healthy
+    # Errors last for a whole record, so even odds would raise alarms on a sound structure. The
+    # reference is halfway from the worst healthy record to certainty, if clear damage gets there.
+    worst = np.quantile(by_record @ alarming, 0.97)
+    damaged = calibrated[alarming[labels]] @ alarming
+    clear = np.quantile(damaged, 0.75) if len(damaged) else 0
     return {
         "softening": float(best.x),
         "min_confidence": min(float(np.quantile(calibrated.max(axis=1), 0.003)), 0.6),
-        "damage_reference": _reference(1 - calibrated[:, healthy], labels == healthy, records),
+        "damage_reference": float(max(min((1 + worst) / 2, 2 * clear - 1), 0.5)),
+        "doubtful_labels": tuple(int(n) for n in np.flatnonzero(~alarming) if n != healthy),
     }
-
-
-def _reference(damage: Floats, sound: Mask, records: Indices) -> float:
-    """Where slight damage looks like health, even odds would raise alarms on a sound structure.
-
-    Errors last for a whole record, so the reference lies halfway from the most doubtful healthy
-    record to certainty, but low enough that clear damage still counts.
-    """
-    if sound.all() or not sound.any():
-        return 0.5
-    record = np.unique(records[sound], return_inverse=True)[1]
-    worst = np.quantile(np.bincount(record, damage[sound]) / np.bincount(record), 0.97)
-    clear = np.quantile(damage[~sound], 0.75)
-    return float(max(min((1 + worst) / 2, 2 * clear - 1), 0.5))

@@ -170,6 +170,11 @@ class _Run:
                 "The bundle holds one more, trained on everything."
             )
         bundle = with_essential_sensors(bundle, dataset)
+        notes += [
+            f"Healthy records are often taken for {dataset.label_names[label]}, so the agent reads "
+            "it as 'unknown' and raises no alarm for it."
+            for label in bundle.description.thresholds.doubtful_labels
+        ]
         if short := len(self.records) - len(np.unique(dataset.records)):
             notes.append(f"{short} records gave no window of {dataset.spec.duration_s:g} s.")
         evaluation = summarise(

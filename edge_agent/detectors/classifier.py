@@ -54,6 +54,7 @@ class Classifier:
         self._names = bundle.description.label_names
         self._healthy = self._names.index(bundle.description.healthy_label)
         self._strong_level = bundle.description.thresholds.strong_level
+        self._sound = {self._healthy, *bundle.description.thresholds.doubtful_labels}
         self._damage_reference = bundle.description.thresholds.damage_reference
         self._anomaly_windows = settings.anomaly_windows
         if self.spec.trigger:
@@ -71,13 +72,16 @@ class Classifier:
         verdict, elapsed_s = measurement
         condition: Condition = "unknown"
         label = confidence = None
+        doubt = verdict.reason
         shares = [] if verdict.probabilities is None else verdict.probabilities.tolist()
         if verdict.cause is None:
             confidence = max(shares)
             best = shares.index(confidence)
             label = self._names[best]
-            if best != self._healthy:
+            if best not in self._sound:
                 condition = "damaged"
+            elif best != self._healthy:
+                doubt = f"the vibration resembles {label}, which the model cannot tell from healthy"
             elif confidence > 0.5:
                 condition = "healthy"
         if verdict.cause in (None, "unsure"):
@@ -88,7 +92,7 @@ class Classifier:
 
         evidence = self._evidence
         concern = self._concern()
-        standing, reason = self._standing(verdict, concern)
+        standing, reason = self._standing(doubt, concern)
         return Finding(
             condition,
             standing,
@@ -108,7 +112,8 @@ class Classifier:
 
     def _weigh_damage(self, shares: list[float]) -> None:
         evidence, needed = self._evidence, self._settings.alarm_windows
-        step = max(1 - shares[self._healthy] / (1 - self._damage_reference), -1.0)
+        sound = sum(shares[label] for label in self._sound)
+        step = max(1 - sound / (1 - self._damage_reference), -1.0)
         evidence.damage = min(max(evidence.damage + step, 0.0), needed + 1.0)
         if step > 0:
             votes = evidence.votes or [0.0] * len(shares)
@@ -147,7 +152,7 @@ class Classifier:
         evidence = self._evidence
         if evidence.damaged:
             votes = evidence.votes
-            best = max(set(range(len(votes))) - {self._healthy}, key=votes.__getitem__)
+            best = max(set(range(len(votes))) - self._sound, key=votes.__getitem__)
             label = self._labels[best]
             where = f" at {label.location}" if label.location else ""
             explanation = f"the vibration matches the damage state {label.name}{where}"
@@ -159,17 +164,17 @@ class Classifier:
             return Concern("anomaly", "major", explanation)
         return None
 
-    def _standing(self, verdict: Verdict, concern: Concern | None) -> tuple[Standing, str]:
+    def _standing(self, doubt: str, concern: Concern | None) -> tuple[Standing, str]:
         evidence = self._evidence
         if concern:
             return "suspect", concern.explanation
         if evidence.suspect:
             return "suspect", "evidence of damage is building"
         if evidence.novel > max(2, self._anomaly_windows // 2):
-            return "suspect", verdict.reason or "recent vibration fitted no known state"
+            return "suspect", doubt or "recent vibration fitted no known state"
         if evidence.healthy:
             return "healthy", "the vibration matches the healthy state"
-        return "unknown", verdict.reason or "too few healthy windows so far"
+        return "unknown", doubt or "too few healthy windows so far"
 
     def reset(self) -> None:
         self._evidence = _Evidence()

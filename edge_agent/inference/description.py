@@ -64,6 +64,8 @@ class Thresholds(Section):
     min_confidence: float = 0.0
     damage_reference: float = Field(default=0.5, ge=0.5, lt=1)
     """A probability of damage above this is evidence for it. Healthy records stay below it."""
+    doubtful_labels: tuple[int, ...] = ()
+    """Damage that whole healthy records were taken for. It reads `unknown` and raises no alarm."""
     min_level: float = 0.0
     """Vibration, as a share of the usual, below which there is too little to judge."""
     strong_level: float = 0.0
@@ -115,6 +117,10 @@ class Description(Section):
             raise ValueError("the healthy label is not among the labels")
         if self.network.output.shape != (len(self.labels),):
             raise ValueError("the model's output does not match the labels")
+        if not {*self.thresholds.doubtful_labels, self.label_names.index(self.healthy_label)} < {
+            *range(len(self.labels))
+        }:
+            raise ValueError("the doubtful labels leave no damage to alarm on")
         if self.n_samples * len(self.channels) > MAX_WINDOW_VALUES:
             raise ValueError(f"a window holds more than {MAX_WINDOW_VALUES} values")
         return self

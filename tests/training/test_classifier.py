@@ -74,6 +74,21 @@ def test_no_story_gives_a_false_state(bundle, story, letters, cut):
     assert findings(second, windows[cut:]) == found[cut:]
 
 
+def test_damage_that_looks_like_health_is_unknown(bundle, story):
+    """A label that healthy records were taken for neither alarms nor reads healthy."""
+    about = bundle.description
+    limits = about.thresholds.model_copy(
+        update={"doubtful_labels": (about.label_names.index("DS3"),)}
+    )
+    detector = classifier(
+        replace(bundle, description=about.model_copy(update={"thresholds": limits}))
+    )
+    found = findings(detector, story("hh" + "d" * 9 + "e" * 5))
+    assert (found[10].standing, found[10].concern) == ("unknown", None)
+    assert "DS3, which the model cannot tell from healthy" in found[10].reason
+    assert found[-1].concern.label == "DS5"
+
+
 def test_evidence_is_dropped_on_reset_and_for_another_model(bundle, story):
     """Neither carries an old episode on."""
     detector, other = classifier(bundle), classifier(replace(bundle, model=bundle.model + b"\0"))

@@ -123,13 +123,10 @@ def test_calibration_makes_confidence_honest():
 
 
 def test_damage_evidence_starts_above_what_healthy_records_reach():
-    """Even odds are enough for a clean model, but not where slight damage looks like health."""
+    """The reference rises with healthy records' doubt; a label that they are taken for is out."""
     labels = np.repeat([0, 1, 2], 100)
     clean = np.eye(3)[labels]
-    confused = np.where(labels[:, None] < 2, [0.4, 0.6, 0], clean)
-    references = [
-        calibrate(each, labels, np.arange(300) // 10, 0)["damage_reference"]
-        for each in (clean, confused)
-    ]
-    assert references[0] == pytest.approx(0.5, abs=0.01)
-    assert 0.75 < references[1] < 0.9
+    close, confused = (np.where(labels[:, None] < 2, [p, 1 - p, 0], clean) for p in (0.6, 0.4))
+    fits = [calibrate(each, labels, np.arange(300) // 10, 0) for each in (clean, close, confused)]
+    assert [fit["damage_reference"] for fit in fits] == pytest.approx([0.5, 0.72, 0.5], abs=0.03)
+    assert [fit["doubtful_labels"] for fit in fits] == [(), (), (1,)]

@@ -50,7 +50,9 @@ class PaperRecipe(NetworkRecipe):
         model = build_network(
             self._network, training.shape[0], training.thermometers, len(job.dataset.label_names)
         )
-        model.compile(keras.optimizers.Adam(1e-3), "sparse_categorical_crossentropy")
+        # At the paper's rate, a longer input than the paper's kills every unit of the dense layer.
+        rate = 1e-3 * min(1, _STEPS / training.shape[0])
+        model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
         callbacks = [
             keras.callbacks.BackupAndRestore(job.work_dir / "backup"),
             keras.callbacks.EarlyStopping(
