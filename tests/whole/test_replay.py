@@ -22,7 +22,7 @@ STORY = load_settings(ROOT / "edge_agent/demo/bridge.yaml")
 def blocks():
     source = STORY.source
     start_s = source.start.timestamp()
-    return list(simulate(Bridge(source.seed), start_s, 3900, seed=source.seed, story=source.story))
+    return list(simulate(Bridge(source.seed), start_s, 4500, seed=source.seed, story=source.story))
 
 
 @pytest.fixture(scope="module")
