@@ -15,7 +15,6 @@ import yaml
 
 from benchmarks import span
 from benchmarks.harness import finish, report
-from edge_agent.inference.description import MAX_CHANNELS
 from edge_agent.service.control import ask
 from tests.gateway.fake_ni import FakeNi
 from tests.support import AGENT, Mosquitto, Subscriber, wait_until
@@ -26,8 +25,8 @@ _TAIL_S = 30
 
 def measure(channels, minutes, speed, cache):
     """Run the agent as a process of its own. Returns its share of a core for real-time data."""
-    # Beyond 16 channels only the model's cost matters, so it is trained on little.
-    bundle = span.train(cache, min(channels, MAX_CHANNELS), *((8, 180) if channels > 16 else ()))
+    # However many there are, the model reads 16. Every other detector reads them all.
+    bundle = span.train(cache, min(channels, 16))
     seconds = 60 * minutes + _TAIL_S * speed
     signal = span.playing(span.volts(seconds + 60))
     with (

@@ -39,8 +39,8 @@ def blocks(seconds, seed, damaged_from_s=None):
 
 
 def _spread(samples, channels, random, sample_rate_hz):
-    """More sensors, set evenly between the five, each with noise of its own."""
-    places = np.linspace(0, len(samples) - 1, channels)
+    """Up to 16 places set evenly between the five, shared by sensors with their own noise."""
+    places = np.resize(np.linspace(0, len(samples) - 1, min(channels, 16)), channels)
     weights = np.maximum(0, 1 - np.abs(places[:, None] - np.arange(len(samples))), dtype="f4")
     noise = random.standard_normal((channels, samples.shape[1]), np.float32)
     return weights @ samples + noise * np.float32(_NOISE_G * np.sqrt(sample_rate_hz / 100))
@@ -59,15 +59,15 @@ def record(path, channels, seconds, seed, damaged_from_s=None):
     return path
 
 
-def train(folder, channels, records=16, seconds=300):
+def train(folder, channels):
     """A ``spectral`` bundle with windows of a minute. One that is already there is kept."""
     bundle = folder / f"span-{channels}.bundle"
     if not bundle.exists():
         data = folder / bundle.stem
         data.mkdir(parents=True, exist_ok=True)
         rows = [("file", "label")]
-        for seed in range(records):
-            record(data / f"{seed}.tdms", channels, seconds, seed, 0 if seed % 2 else None)
+        for seed in range(16):
+            record(data / f"{seed}.tdms", channels, 300, seed, 0 if seed % 2 else None)
             rows.append((f"{seed}.tdms", DAMAGE if seed % 2 else "healthy"))
         with (data / "manifest.csv").open("w") as file:
             csv.writer(file).writerows(rows)
