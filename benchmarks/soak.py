@@ -37,31 +37,33 @@ def main():
         )
     ]
     model = options.model and options.model.absolute()
-    samples = []
+    samples, peak_mb = [], 0
     with tempfile.TemporaryDirectory() as name, Mosquitto(name) as broker:
         source = bridge(start=_START, story=story)
         with Agent(write_config(Path(name), broker.port, source=source, model=model)) as agent:
             process, day = psutil.Process(agent.process.pid), 0
             while day < options.days:
-                time.sleep(0.25)
-                held = process.memory_info().rss / 1e6, process.num_fds(), process.num_threads()
+                sizes = [time.sleep(0.02) or process.memory_info().rss / 1e6 for _ in range(10)]
+                peak_mb = max(peak_mb, *sizes)
+                held = np.mean(sizes), process.num_fds(), process.num_threads()
                 status = agent.status()
                 day = (datetime.fromisoformat(status["time"]) - _START).total_seconds() / _DAY_S
                 if samples and int(day) > int(samples[-1][0]):
                     today = [each[1] for each in samples if each[0] >= int(samples[-1][0])]
-                    print(f"day {int(day)}: {np.median(today):.1f} MB", flush=True)
+                    print(f"day {int(day)}: {np.mean(today):.1f} MB", flush=True)
                 samples.append((day, *held))
             cpu_s = sum(process.cpu_times()[:2])
             agent.stop()
     days, *columns = np.array(samples).T
-    first, last = (days > 0.75) & (days <= 1.25), days > options.days - 0.5
+    first, last = (days > 0.5) & (days <= 1.5), days > options.days - 1
     print(f"{status['last_seq']} messages; losses: {status['losses'] or 'none'}")
-    # Medians, since a sample may catch a window's arrays or an evidence file being written.
-    memory, descriptors, threads = (np.median(c[last]) - np.median(c[first]) for c in columns)
+    # Over a day's samples, since windows come and go, and a sample may catch a file being written.
+    memory = columns[0][last].mean() - columns[0][first].mean()
+    descriptors, threads = (np.median(c[last]) - np.median(c[first]) for c in columns[1:])
     report("memory growth after the first day", memory, "MB", at_most=2)
     report("descriptor growth", descriptors, at_most=0)
     report("thread growth", threads, at_most=0)
-    report("peak memory", columns[0].max(), "MB", at_most=100)
+    report("peak memory", peak_mb, "MB", at_most=100)
     report("CPU time for a day of data, simulation included", cpu_s / options.days, "s")
     finish()
 
