@@ -160,7 +160,7 @@ def mast():
 
 
 if __name__ == "__main__":
-    seed = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+    seed = int(sys.argv[1]) if len(sys.argv) > 1 else 3000
     ten_bridges(seed)
     raw_signals(seed)
     if DATA.is_dir():

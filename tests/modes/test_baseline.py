@@ -252,6 +252,17 @@ def test_close_pairs():
     assert np.mean(right) > 0.98
 
 
+def test_stray_window():
+    """One stray window does not set evenly spaced modes on their neighbours' tracks."""
+    true_hz = np.array([3.7, 8.1, 10.35, 10.45, 13.4])
+    frequencies_hz = true_hz * np.random.default_rng(0).normal(1, 0.004, (306, 5))
+    frequencies_hz[300] *= 0.82
+    frequencies_hz[301:, [0, 4]] = np.nan
+    hours = Hours(np.arange(306), frequencies_hz, np.zeros((306, 0)))
+    findings = hours[300:].judged_by(detector_for(hours[:300].learn()))
+    assert [finding.condition for finding in findings] == ["damaged"] + ["healthy"] * 5
+
+
 def test_mast(data):
     """On a measured mast, warmer weeks raise no alarm and are mostly judged; 2 % is caught."""
     hours = Hours(*read_mast(data))

@@ -85,9 +85,14 @@ class Watch:
         expectation, tracks = self._expect(observation), self._baseline.tracks
         observed = np.log(observation.frequencies_hz)[None]
         agreement = observation.agreement(tracks.templates)
-        columns = self._matchers[id(expectation.limits)].match(
-            observed, expectation.values + self._shift, expectation.doubts, agreement[None]
+        match = self._matchers[id(expectation.limits)].match
+        # The last window's shift only settles ties. Followed blindly, one stray window could set
+        # every mode on its neighbour's track.
+        matches = (
+            match(observed, expectation.values + shift, expectation.doubts, agreement[None])
+            for shift in dict.fromkeys((self._shift, 0.0))
         )
+        columns = max(matches, key=lambda each: int((each >= 0).sum()))
         residuals = (pick(observed, columns) - expectation.values)[0]
         seen = columns[0] >= 0
         self._follow(residuals[seen].tolist())
