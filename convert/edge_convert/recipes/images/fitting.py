@@ -54,7 +54,7 @@ def fine_tune(
 ) -> None:
     """The head first, so that its random start does not undo what the backbone knows.
 
-    Batch normalisation stays as published. Relearning it from a few hundred SST pictures gave a poor
+    Batch normalisation stays as published. Relearning it from a few hundred pictures gave a poor
     float model, and a worse one in int8.
     """
     for layer in _normalisers(network):

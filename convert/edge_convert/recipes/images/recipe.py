@@ -66,7 +66,8 @@ class ImageRecipe(NetworkRecipe):
         rate_hz = min(survey.sample_rate_hz, float(f"{2.6 * high_hz:.2g}"))
         high_hz = min(high_hz, rate_hz / 2)
         n_samples = round((options.window_s or survey.window_s) * rate_hz)
-        shape = options.image_size or _default_shape(n_samples, choices.split)
+        self._weights = find_weights(self._backbone, options.weights)
+        shape = options.image_size or _default_shape(n_samples, choices.split, bool(self._weights))
         least = _SIDES.start * (2 if choices.split == "image" else 1)
         if min(shape) < least or max(shape) not in _SIDES:
             raise UserError(f"each side of --image-size must be {least} to {_SIDES[-1]}")
@@ -78,7 +79,6 @@ class ImageRecipe(NetworkRecipe):
             segments=4 if choices.split == "signal" else 1,
             engine=choices.engine,
         )
-        self._weights = find_weights(self._backbone, options.weights)
         if self._weights and str(options.weights or "imagenet").lower() != "imagenet":
             # The wrong file should not cost an hour of making pictures first.
             load_weights(self._backbone.build((32, 32, 3)), self._backbone, self._weights)
@@ -116,8 +116,11 @@ class ImageRecipe(NetworkRecipe):
         return network.whole
 
 
-def _default_shape(n_samples: int, split: str) -> tuple[int, int]:
+def _default_shape(n_samples: int, split: str, pretrained: bool) -> tuple[int, int]:
     """The paper's, unless the window is too short to fill it."""
     if n_samples >= _COLUMN_SAMPLES * PAPER_SHAPE[1]:
         return (80, 120) if split == "signal" else PAPER_SHAPE
+    if pretrained:
+        # Filters learned on photographs miss a line that moves by a row or two.
+        return 192, 64 if split == "image" else 32
     return (96, 32) if split == "signal" else (96, 64)
