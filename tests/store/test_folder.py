@@ -15,7 +15,7 @@ from edge_agent.store.raw import RawRecorder
 LAYOUT = Layout((Channel("north 'A'/1"), Channel("b", full_scale=2.0)), 100.0, ("deck",))
 
 
-@pytest.mark.parametrize("line", ["", "state_dir: kept", "state_dir: ~/kept", "state_dir: 12"])
+@pytest.mark.parametrize("line", ["", "state_dir: kept", "state_dir: ~/kept", "state_dir: ../kept"])
 def test_local_commands_find_the_folder_that_run_uses(tmp_path, line):
     """Both ways of reading the settings agree, and the quick one survives a bad edit."""
     config = tmp_path / "pier.yaml"
