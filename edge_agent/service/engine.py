@@ -159,6 +159,7 @@ class Engine:
             if known is None or (known.episode, known.event) != (alarm.episode, alarm.event):
                 alarms.append(alarm)
         cleared = {"event": "cleared", "active": False, "by": None, "note": "started afresh"}
+        cleared |= {"shelved": False, "shelved_until": None}
         alarms += [
             alarm.model_copy(update=cleared | self.envelope())
             for alarm in stored.values()
@@ -208,7 +209,7 @@ class Engine:
         for step in pipeline.cut(block):
             if self.live and isinstance(step, Job):
                 self._analysis.submit(step, partial(self._on_measured, pipeline))
-            elif not self.stopping:
+            elif not (self.stopping and isinstance(step, Job)):
                 self._data_time_s = step.window.time_s if isinstance(step, Job) else step.time_s
                 self.emit(pipeline.apply(step))
                 self._beat()

@@ -1,6 +1,5 @@
 """Decides which model the service runs, and builds its pipeline before anything is swapped."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -11,7 +10,7 @@ from edge_agent.errors import UserError
 from edge_agent.inference.bundle import load_bundle
 from edge_agent.inference.litert import LiteRunner
 from edge_agent.inference.model import Model
-from edge_agent.service.assembly import Assembly, assemble
+from edge_agent.service.assembly import Assembly, assemble, file_hash
 from edge_agent.settings import Settings
 from edge_agent.settings.accelerator import AcceleratorSettings
 from edge_agent.sources.contract import Source
@@ -45,10 +44,7 @@ def is_live(settings: Settings, source: Source | None) -> bool:
 
 def _hash(path: Path | None) -> str | None:
     try:
-        if path is None:
-            return None
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_hash(path) if path else None
     except OSError:
         # Loading it says what is wrong.
         return "0" * 64
