@@ -4,7 +4,12 @@ import logging
 import sys
 from contextlib import suppress
 
-import structlog
+# structlog loads rich's tracebacks if it can. They are never shown, and cost a gateway 5 MB.
+_hiding_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+import structlog  # noqa: E402
+
+if _hiding_rich:
+    del sys.modules["rich"]
 
 
 class _Stderr(structlog.PrintLogger):
