@@ -83,14 +83,16 @@ def test_mobilenet_resumes_and_fits_the_edge_tpu(manifest, monkeypatch):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"recipe": "sst-resnet50", "weights": None, "split": "image", "image_size": (64, 64)},
-        {"split": "signal", "head": "flatten", "engine": "ssqueezepy", "scaling": "linear"},
+        {"recipe": "sst-resnet50", "split": "image", "image_size": (64, 64)},
+        {"recipe": "sst-densenet121", "split": "signal", "head": "flatten", "engine": "ssqueezepy"},
     ],
-    ids=["pretrained-image-split", "papers-head-signal-split"],
+    ids=["resnet50", "densenet121"],
 )
 def test_frozen(manifest, changes):
     """A frozen backbone goes through int8 to the agent, and the bundle records the engine."""
-    assert train(manifest, freeze=True, epochs=20, **changes).evaluation.accuracy >= 0.9
+    assert (
+        train(manifest, weights=None, freeze=True, epochs=20, **changes).evaluation.accuracy >= 0.9
+    )
     features = load_bundle(manifest.with_name("sst.bundle")).description.features
     assert features.engine == changes.get("engine", "fast")
     assert replayed_labels(manifest, 0) == {"healthy"}
