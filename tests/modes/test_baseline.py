@@ -57,6 +57,14 @@ def test_losses(all_year, day, loss, hours):
     assert 3 <= first_alarm(watched[DAY:].lowered(loss).judged_by(detector)) <= hours
 
 
+def test_stated_change_is_true():
+    """Learned roughly, from hours scattered through a frost, it detects the change it states."""
+    hours = rough_hours(7, 10 * DAY, 20 * DAY, missing=0)
+    baseline = hours[: 10 * DAY : 11].learn()
+    lowered = hours[10 * DAY :: 5].lowered(baseline.smallest_change)
+    assert first_alarm(lowered.judged_by(detector_for(baseline)))
+
+
 def test_explanation(all_year):
     """The alarm says which mode moved, observed against expected, and at what temperature."""
     concern = held_at(all_year, 15.0, loss=[0, 0.02, 0, 0, 0])[-1].concern

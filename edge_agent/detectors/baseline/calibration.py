@@ -105,11 +105,12 @@ def set_limits(
     return Limits(**dict(limits))
 
 
-def smallest_change(limits: Limits, residuals: Floats, step_s: float) -> float:
+def smallest_change(limits: Limits, residuals: Floats, doubts: Floats, step_s: float) -> float:
     """The loss in all modes that raises an alarm within a day, with a factor of two in hand."""
-    sample = residuals[:: 1 + len(residuals) // _MOST_ROWS]
-    changes = scoring.estimate(sample, np.zeros(sample.shape), limits)
+    rows = slice(None, None, 1 + len(residuals) // _MOST_ROWS)
+    changes = scoring.estimate(residuals[rows], doubts[rows], limits)
     limit = limits.allowances[0] + np.median(changes.season[:, 0])
     limit += scoring.unlearned(2 * limit, limits)
+    limit += np.quantile(scoring.unusual_doubt(changes, limits.allowances)[:, 0], 0.75)
     a_day = changes.precision[:, 0].mean() / limits.inflations[0] * max(DAY_S / step_s, 6)
     return float(-np.expm1(-limit - max(limit / 2, scoring.THRESHOLD / (limit * a_day))))

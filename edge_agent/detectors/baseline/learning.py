@@ -252,7 +252,9 @@ def learn_baseline(
     if tracker.known.any():
         thermal, residuals = _thermal(tracker, step_s)
     waits_s = np.diff(times_s) * window_s / step_s
-    smallest = calibration.smallest_change(thermal.limits if thermal else limits, residuals, step_s)
+    doubts = tracker.doubts[tracker.known] if thermal else tracker.doubts
+    usual = thermal.limits if thermal else limits
+    smallest = calibration.smallest_change(usual, residuals, doubts, step_s)
     return Baseline(
         channels=spec.channels if spec else (),
         temperatures=spec.temperatures if spec and thermal else (),

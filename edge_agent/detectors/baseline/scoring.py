@@ -79,6 +79,11 @@ def estimate(residuals: Floats, doubts: Floats, limits: Limits, alone: bool = Fa
     )
 
 
+def unusual_doubt(changes: Changes, allowances: Floats) -> Floats:
+    """The allowances were set on a curve's usual errors, so only more than that widens them."""
+    return np.maximum(2 * changes.doubt - 0.4 * allowances, 0)
+
+
 def excesses(changes: Changes, allowances: Floats) -> tuple[Floats, Floats]:
     """How far each change is past its limit, and the limits: (rows, sizes, loss or rise, tests)."""
     # One mode's rise makes its companions look low. Only a mode that has fallen counts as lost.
@@ -91,9 +96,7 @@ def excesses(changes: Changes, allowances: Floats) -> tuple[Floats, Floats]:
     limits = np.stack([small, small + _MEDIUM_MARGIN, large], axis=1)
     excess = signed[:, None] - limits
     # What the curve's own error could explain counts neither way; a large loss needs no curve.
-    # The allowances were set on a curve's usual errors, so only more than that widens them.
-    unusual = np.maximum(2 * changes.doubt - 0.4 * allowances, 0)
-    doubt = unusual[:, None, None] * _DOUBT_COUNTS
+    doubt = unusual_doubt(changes, allowances)[:, None, None] * _DOUBT_COUNTS
     return np.minimum(excess, 0) + np.maximum(excess - doubt, 0), limits
 
 
