@@ -20,6 +20,7 @@ from edge_agent.service.loadout import Loadout, Outfitter, is_live
 from edge_agent.service.notify import notify
 from edge_agent.service.operations import Operations
 from edge_agent.service.overview import printable
+from edge_agent.service.resuming import restore_saved
 from edge_agent.settings import Settings, load_settings
 from edge_agent.sources.contract import Source
 from edge_agent.store.folder import folder_for, owning
@@ -75,12 +76,16 @@ class Service:
             except BaseException:
                 loadout.assembly.knowledge.close()
                 raise
+            done = [] if self._fresh else restore_saved(loadout.assembly.pipeline, outbox)
+            if done is None:
+                loadout.assembly.knowledge.close()
+                loadout = self._outfitter.at_start(settings, loadout.assembly.source)
             engine = self._engine = Engine(
                 self.folder, loadout, outbox, self._inbox, lambda each: operations.receive(each)
             )
             operations = self._operations = Operations(engine)
             stack.callback(lambda: engine.loadout.assembly.knowledge.close())
-            engine.take_up(afresh=self._fresh)
+            engine.take_up(done or [], afresh=self._fresh)
             try:
                 stack.enter_context(closing(ControlServer(self.folder, self._answer)))
             except OSError as error:

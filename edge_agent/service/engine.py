@@ -22,9 +22,9 @@ from edge_agent.service.loadout import Loadout
 from edge_agent.service.memory import release_free_memory
 from edge_agent.service.notify import notify
 from edge_agent.service.overview import printable
+from edge_agent.service.resuming import adopt_alarms, stored_alarms
 from edge_agent.service.workers import Acquisition
 from edge_agent.signals import Block
-from edge_agent.store.history import parse_message
 from edge_agent.store.outbox import Outbox
 from edge_agent.uplink.commands import CommandGate
 from edge_agent.uplink.connection import Received
@@ -65,7 +65,7 @@ class Engine:
         self._block_s: float | None = None
         self._heard_s = self._sound_s = self._saved_s = time.monotonic()
         self._ticked_s = -math.inf
-        self._stored = {name: parse_message(row.payload) for name, row in outbox.current.items()}
+        self._stored = stored_alarms(outbox)
         self._afresh = False
         self.courier = Courier(loadout.settings, outbox, self._vitals(), on_command)
         self.archive = Archive(folder, outbox.losses, loadout)
@@ -86,14 +86,12 @@ class Engine:
         names = {"site": settings.site, "gateway": settings.gateway}
         return {**names, "simulated": not self.live, "time": utc(self.time_s)}
 
-    def take_up(self, *, afresh: bool) -> None:
-        """Go on from the last run, or else forget it."""
+    def take_up(self, commands_done: Sequence[str], *, afresh: bool) -> None:
+        """Let the last run's alarms stand, or else have ``begin`` clear them."""
         self._afresh = afresh
-        if afresh or not (saved := self.outbox.saved):
-            return
-        downtime_s = Moment.now().seconds_since(Moment(**saved["moment"]))
-        self.pipeline.restore(saved["pipeline"], downtime_s)
-        self.gate.done.extend(saved["commands"])
+        self.gate.done.extend(commands_done)
+        if not afresh:
+            adopt_alarms(self.pipeline, self._stored)
 
     def run(self) -> None:
         """Until ``stopping`` is set, or the source has ended and the outbox is sent."""
@@ -148,7 +146,7 @@ class Engine:
         if self._begun:
             return
         self._begun = True
-        stored = {name: each for name, each in self._stored.items() if isinstance(each, Alarm)}
+        stored = {each.subtopic: each for each in self._stored}
         alarms = []
         for alarm in self.pipeline.current():
             if not isinstance(alarm, Alarm):
@@ -165,7 +163,8 @@ class Engine:
             for alarm in stored.values()
             if alarm.active and self._afresh
         ]
-        self.emit([self._change("started", f"edge-agent {__version__} started"), *alarms])
+        started = self._change("started", f"edge-agent {__version__} started")
+        self.emit([started, *alarms, *self._damage()])
 
     def swap(
         self, new: Loadout, what: Literal["settings", "model"], detail: str, by: str | None
@@ -269,11 +268,14 @@ class Engine:
             # A path in it may hold bytes that are not text, which no message can carry.
             text = explanation and printable(explanation)
             outputs += self.pipeline.fault(subject, text, self.time_s)
-        if self.outbox.damage:
-            # Never said to be over, so that it stands until a person resets it.
-            outputs += self.pipeline.fault("database", self.outbox.damage, self.time_s)
-            self.outbox.damage = None
-        self.emit(outputs, save=now_s - self._saved_s >= SAVE_EVERY_S)
+        self.emit(outputs + self._damage(), save=now_s - self._saved_s >= SAVE_EVERY_S)
+
+    def _damage(self) -> list[Output]:
+        if not (damage := self.outbox.damage):
+            return []
+        self.outbox.damage = None
+        # Never said to be over, so that it stands until a person resets it.
+        return self.pipeline.fault("database", damage, self.time_s)
 
     def _idle(self) -> list[Output]:
         silent_s = time.monotonic() - self._heard_s

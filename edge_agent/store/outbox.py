@@ -59,7 +59,7 @@ class Outbox:
         self.trouble: str | None = None
         """What is wrong with the disk now."""
         self.damage: str | None = None
-        """Set when a damaged database has been put aside."""
+        """Set when a damaged database or an unusable saved state has been put aside."""
         self.generation = 0
         """Goes up when rows handed out earlier have been given new numbers."""
         self._vault = Vault(folder)
@@ -103,6 +103,18 @@ class Outbox:
         """Copy the saved state to where damage to the database cannot reach it."""
         if self._saved and not self._unsaved:
             self._vault.write_spare(self._saved)
+
+    def set_saved_aside(self, error: Exception) -> None:
+        """Give up a saved state that cannot be restored. The messages are not touched."""
+        aside = self._vault.write_unusable(self._saved or b"")
+        self.losses["unusable_states"] += 1
+        report = (
+            f"The saved state could not be restored ({type(error).__name__}) and is set aside as "
+            f"{aside.name}. Active alarms stand, but what was learned on site is learned anew; "
+            "inspect the bridge, then reset this alarm."
+        )
+        self.damage = f"{self.damage} {report}" if self.damage else report
+        log.error("the saved state is unusable and is set aside", path=str(aside), why=repr(error))
 
     def mark_sent(self, rows: Iterable[Row]) -> None:
         """The broker has accepted these. A row may be named again."""

@@ -90,19 +90,18 @@ class Vault:
             return False
         return True
 
-    def release_reserve(self) -> bool:
-        try:
+    def release_reserve(self) -> None:
+        with contextlib.suppress(OSError):
             self._reserve.unlink()
-        except OSError:
-            return False
-        return True
 
     def write_spare(self, saved: bytes) -> None:
-        try:
-            with replacing(self._spare) as file:
-                file.write(saved)
-        except OSError as error:
-            log.warning("cannot write the spare copy of the state", reason=error.strerror)
+        _write_copy(self._spare, saved)
+
+    def write_unusable(self, saved: bytes) -> Path:
+        """Keep the latest state that could not be restored; returns where."""
+        path = self.path.with_name("saved.damaged")
+        _write_copy(path, saved)
+        return path
 
     def read_spare(self) -> bytes | None:
         try:
@@ -111,3 +110,11 @@ class Vault:
         except (OSError, zlib.error):
             return None
         return saved
+
+
+def _write_copy(path: Path, saved: bytes) -> None:
+    try:
+        with replacing(path) as file:
+            file.write(saved)
+    except OSError as error:
+        log.warning("cannot write a copy of the state", path=str(path), reason=error.strerror)

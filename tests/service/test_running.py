@@ -320,6 +320,34 @@ def test_a_damaged_database_is_an_alarm_and_the_old_alarms_stand(tmp_path, broke
         assert "impact" in gateway.view()["state"]["reason"]
 
 
+@pytest.mark.parametrize("lost", ["moment", "modes", "all"])
+def test_an_unusable_saved_state_is_set_aside_and_the_old_alarms_stand(tmp_path, lost):
+    """It starts, says so once, and stays damaged until a person resets the alarm."""
+    config = write_config(tmp_path, free_port(), **judging())
+    with Gateway(config, LiveGirder()) as gateway:
+        wait_until(lambda: gateway.play(2, state="DS5") or gateway.alarm("damage"))
+        episode = gateway.alarm("damage")["episode"]
+        gateway.operate("shelve", "damage", duration_s=3600)
+    with contextlib.closing(Outbox(gateway.folder, 10**8, "river", "pier")) as outbox:
+        saved = outbox.saved
+        saved.pop(lost, None)
+        saved["pipeline"].pop(lost, None)
+        outbox.add([], {} if lost == "all" else saved)
+    for _ in range(2):
+        with Gateway(config, LiveGirder()) as gateway:
+            gateway.play(10)
+            assert gateway.view()["condition"] == "damaged"
+            alarm = gateway.alarm("damage")
+            assert (alarm["episode"], alarm["shelved"]) == (episode, False)
+            if lost != "all":
+                assert "saved.damaged" in gateway.alarm("system", "database")["explanation"]
+                assert (gateway.folder / "saved.damaged").exists()
+                assert gateway.status()["losses"]["unusable_states"] == 1
+    with Gateway(config, LiveGirder()) as gateway:
+        gateway.operate("reset", "damage")
+        wait_until(lambda: gateway.play(2) or gateway.view()["condition"] == "healthy")
+
+
 def test_nothing_leaks_along_the_spectrum_path(tmp_path):
     """A library that kept 8 kB for each window would fill a gateway within weeks."""
     sections = judging(source=girder(duration_s=30), modes={"window_s": 10})
