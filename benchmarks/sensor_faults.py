@@ -41,8 +41,7 @@ class Bench:
     """How long a fault is played for, to give a false damage alarm time to come."""
 
     def __post_init__(self):
-        # Steel-frame's columns have no unit, and its knocks would pass for impacts.
-        settings = Settings(site="s", gateway="g", impact={"enabled": False}, **self.options)
+        settings = Settings(site="s", gateway="g", **self.options)
         self.knowledge = Knowledge(settings)
 
     def play(self, record, ignore=()):

@@ -45,7 +45,7 @@ class Cell:
 
 def run_grid(records: int, seconds: float, options: Options) -> list[Cell]:
     """Every recipe under both kinds of heat, without and with temperature."""
-    cells = []
+    cells: list[Cell] = []
     for heat in HEATS:
         with tempfile.TemporaryDirectory() as folder:
             planned = girder_records(records, seconds, options.seed, heat=heat)

@@ -43,7 +43,7 @@ class ImpactTrigger:
 
     def __init__(self, layout: Layout, sample_rate_hz: float, settings: ImpactSettings) -> None:
         self._layout, self._rate_hz, self._settings = layout, sample_rate_hz, settings
-        watched = [settings.enabled and each.unit in ("g", "") for each in layout.channels]
+        watched = [settings.enabled and each.unit == "g" for each in layout.channels]
         self._rows = np.flatnonzero(watched)
         self._pick = slice(None) if all(watched) else self._rows
         self._rails = rails(layout)[self._rows]
@@ -182,8 +182,6 @@ class ImpactTrigger:
             f"{channel.name}, against a background of {event.backgrounds[row]:.2g} g; "
             f"{np.count_nonzero(peaks >= level_g)} of {len(peaks)} channels passed {level_g:g} g."
         )
-        if not channel.unit:
-            words += " The channel has no unit, and is taken to be in g."
         severe = clipped or peak_g >= _CRITICAL_LEVELS * level_g
         severity: Severity = "critical" if severe else "major"
         return Impact(event.time_s, peak_g, severity, words, waveform)

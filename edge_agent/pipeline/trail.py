@@ -46,7 +46,7 @@ class Trail(Generic[T]):
     def add(self, item: T) -> None:
         """Call before the detector sees ``item``."""
         size: int = item.samples.nbytes
-        room = _USUAL_BYTES // max(1, size) or int(size <= MAX_EVIDENCE_BYTES)
+        room: int = _USUAL_BYTES // max(1, size) or int(size <= MAX_EVIDENCE_BYTES)
         if not self._legs or len(self._legs[-1][1]) >= min(_LEG_LENGTH, room // 2):
             self._legs = [*(self._legs[-1:] if room > 1 else ()), (self._save(), [])]
         if room:

@@ -106,6 +106,9 @@ class Replay:
                     f"{self._paths[0]}: the {detector.name} judged nothing, as the data holds no "
                     f"{lack} window of {spec.duration_s:g} s"
                 )
+        unitless = all(channel.unit != "g" for channel in playlist.layout.channels)
+        if unitless and self._settings.impact.enabled and not self.problems:
+            self.notes.append("impacts were not watched for, as no channel has a unit such as g")
 
     def _from_tables(self, knowledge: Knowledge) -> Iterator[Output]:
         if knowledge.bundle:

@@ -134,16 +134,15 @@ def test_gap_and_end_give_up_the_waveform():
 
 
 def test_units_and_switch():
-    """No unit is taken as g, and the alarm says so; other units, or the switch, are silent."""
+    """Only channels in g are watched; other units, no unit, or the switch, are silent."""
     record = TRAFFIC.having(TRAFFIC.samples + ringing(20, 0.3))
 
     def in_units(*units):
         channels = map(lambda each, unit: replace(each, unit=unit), record.layout.channels, units)
         return Record(replace(record.layout, channels=tuple(channels)), record.block)
 
-    _, impact = impacts(in_units("V", "", "V", "V", "V"))
+    _, impact = impacts(in_units("V", "g", "V", "V", "V"))
     assert "on A2" in impact.explanation
-    assert "no unit" in impact.explanation
     assert len(impact.waveform.samples) == 5
-    assert not impacts(in_units(*["V"] * 5))
+    assert not impacts(in_units("V", "V", "", "", ""))
     assert not impacts(record, enabled=False)
