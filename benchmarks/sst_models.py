@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from nptdms import ChannelObject, TdmsWriter
 
 from benchmarks.harness import finish, race, report, usage
 from edge_agent.features import SstImage
@@ -56,6 +57,20 @@ def stock_pipeline():
     return judge
 
 
+def service_mb(folder, bundle, files, name):
+    with Mosquitto(folder) as broker:
+        settings = {
+            "site": "z24",
+            "gateway": "benchmark",
+            "state_dir": name,
+            "model": bundle.name,
+            "source": {"type": "replay", "files": [files], "speed": 0, "channels": COMMON},
+            "mqtt": {"host": "127.0.0.1", "port": broker.port},
+        }
+        (folder / "config.yaml").write_text(json.dumps(settings))
+        return usage(*AGENT, "run", "-c", folder / "config.yaml").peak_mb
+
+
 def verdict(folder):
     """Z24's five common channels at the paper's sizes. Only the costs of the model matter."""
     write_z24(folder, [1, 6], range(1, 6), RECORD, ["avt"])
@@ -65,23 +80,18 @@ def verdict(folder):
     manifest = folder / "z24-5-common.csv"
     run(CONVERT, "train", manifest, "-o", path, "--recipe", "sst-mobilenet", *options, timeout=None)
 
-    files = sorted(map(str, folder.rglob("01setup*.mat")))[:3]
-    with Mosquitto(folder) as broker:
-        settings = {
-            "site": "z24",
-            "gateway": "benchmark",
-            "state_dir": "state",
-            "model": path.name,
-            "source": {"type": "replay", "files": files, "speed": 0, "channels": COMMON},
-            "mqtt": {"host": "127.0.0.1", "port": broker.port},
-        }
-        (folder / "config.yaml").write_text(json.dumps(settings))
-        peak_mb = usage(*AGENT, "run", "-c", folder / "config.yaml").peak_mb
-    report("the service with MobileNet on five channels", peak_mb, "MB", at_most=160)
+    samples = np.stack([generated(RECORD, seed)["white noise"] for seed in range(len(COMMON))])
+    with TdmsWriter(folder / "noise.tdms") as writer:
+        for _ in range(3):
+            named = zip(COMMON, samples, strict=True)
+            writer.write_segment([ChannelObject("a", *c, {"wf_increment": 0.01}) for c in named])
+    # A MATLAB file is read whole, all 33 channels, and by SciPy.
+    for kind, files in (("TDMS", "noise.tdms"), ("MATLAB", "*/01/avt/01setup0[1-3].mat")):
+        what = f"the service with MobileNet on five channels, replaying {kind}"
+        report(what, service_mb(folder, path, files, kind), "MB", at_most=160)
 
     bundle = load_bundle(path)
     model = Model(bundle, LiteRunner(bundle.model))
-    samples = np.stack([generated(RECORD, seed)["white noise"] for seed in range(len(COMMON))])
     window = Window(samples, 100, np.ones(len(COMMON), bool), np.zeros(0), 0, 0)
     best = race(3, ours=partial(model.assess, window), stock=partial(stock_pipeline(), samples[0]))
     ours_s = best["ours"] / len(COMMON)
