@@ -26,9 +26,4 @@ def inspect(
 
     summary = summarise(file, options.selection(sample_rate, channels, temperatures))
     typer.echo(json.dumps(asdict(summary), allow_nan=False) if as_json else summary.text())
-    for note in summary.notes:
-        typer.echo(f"note: {note}", err=True)
-    for problem in summary.problems:
-        typer.echo(f"error: {problem}", err=True)
-    if summary.problems:
-        raise typer.Exit(1)
+    options.finish(summary.notes, summary.problems)

@@ -114,12 +114,17 @@ def _is_ramp(values: Floats) -> bool:
     return bool(np.mean(np.abs(steps - usual) <= 0.3 * usual) > 0.9)
 
 
+def _is_rounded_ramp(values: Floats) -> bool:
+    """Rounding repeats a time or makes its steps uneven, which a long stride hides."""
+    return bool((np.diff(values) >= 0).all()) and _is_ramp(values[:: max(1, len(values) // 30)])
+
+
 def find_time_column(
     labels: Sequence[tuple[str, str]], head: Sequence[Floats], hint_hz: float | None
 ) -> TimeColumn | None:
     """Find the time among columns' names, units and first values.
 
-    ``hint_hz`` only tells the unit of whole numbers that have none.
+    ``hint_hz`` only tells the unit of times that have none.
     """
     for index, ((name, unit), values) in enumerate(zip(labels, head, strict=True)):
         values = values[np.isfinite(values)]
@@ -131,7 +136,9 @@ def find_time_column(
         named = named and bool(seconds_per(unit) or unit.lower() in ("", "-", "utc"))
         stated = seconds_per(unit) or seconds_per(name)
         unnamed = index == 0 and name == "0" and not any(map(_is_ramp, head[1:2])) and len(head) > 1
-        if named or ((stated or (unnamed and not is_counter(values))) and _is_ramp(values)):
+        unnamed = unnamed and not is_counter(values)
+        rounded = unnamed and _is_rounded_ramp(values)
+        if named or rounded or ((stated or unnamed) and _is_ramp(values)):
             # Xsens sensors count microseconds under this name.
             stated = 1e-6 if name.lower() == "sampletimefine" else stated
             if not stated and is_spreadsheet_date(name, values):
@@ -152,13 +159,21 @@ def _time_column(
         if _UNIX_S[0] < first * scale < _UNIX_S[1]:
             return TimeColumn(index, scale, first, first * scale, rate_of((values - first) * scale))
     if stated or (values != np.round(values)).any():
-        return TimeColumn(index, stated or 1.0, 0.0, None, rate_of(values * (stated or 1.0)))
+        scale = stated or _scale_for(rate_of(values), hint_hz) or 1.0
+        return TimeColumn(index, scale, 0.0, None, rate_of(values * scale))
     per_unit = rate_of(values)
     if not (per_unit and hint_hz):
         return TimeColumn(index, 1.0, 0.0, None, None)
     # Failing a unit of time, they are taken for a clock's ticks or the samples' numbers.
-    scale = next((s for s in _SCALES if rates_agree(per_unit / s, hint_hz)), per_unit / hint_hz)
+    scale = _scale_for(per_unit, hint_hz) or per_unit / hint_hz
     return TimeColumn(index, scale, 0.0, None, rate_of(values * scale))
+
+
+def _scale_for(per_unit: float | None, hint_hz: float | None) -> float | None:
+    """The unit of time, if any, in which so many samples to the unit are the hinted rate."""
+    if not (per_unit and hint_hz):
+        return None
+    return next((scale for scale in _SCALES if rates_agree(per_unit / scale, hint_hz)), None)
 
 
 @dataclass(frozen=True)

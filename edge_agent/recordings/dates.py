@@ -66,7 +66,8 @@ def _midnight_s(text: str, day_first: bool) -> int:
         # Nobody writes the month first with dots.
         if not day_first and "." not in text:
             day, month = month, day
-    if year < 100:
+    # A clock that was never set writes 0001, which is not short for 2001.
+    if max(map(len, numbers)) <= 2:
         year += 2000 if year < 70 else 1900
     return (date(year, month, day) - date(1970, 1, 1)).days * DAY_S
 
@@ -125,6 +126,14 @@ def is_day_first(first: str, texts: Iterable[str], file_name: str) -> bool:
         f"the date {example[0]} is ambiguous: day or month could come first; write dates as "
         "YYYY-MM-DD, or put the first one in the file's name that way"
     )
+
+
+def year_may_lead(stamp: str) -> bool:
+    """Whether a date that is read with its year last, such as 24-03-14, fits the other way too."""
+    match = _EITHER_WAY.search(stamp)
+    if not match or len(match[1]) < 2 or len(match[4]) > 2 or match[1] == match[4]:
+        return False
+    return is_stamp(f"20{match[1]}-{match[3]}-{match[4]}")
 
 
 def stamps_s(stamps: NDArray[np.bytes_], day_first: bool, since_s: float) -> Floats:

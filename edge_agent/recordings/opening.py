@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edge_agent.errors import UserError, needs_extra
-from edge_agent.recordings.recording import MAX_CHANNELS, Recording, UnreadableError
+from edge_agent.recordings.recording import MAX_CHANNELS, Recording, UnreadableError, check_start
 from edge_agent.recordings.text.containers import EMPTY, text_files
 
 _SIGNATURES = (
@@ -94,11 +94,13 @@ def open_recordings(
 
 
 def _checked(recording: Recording) -> Recording:
-    """Refuse a recording without samples, and give each track a name of its own."""
+    """Refuse a recording without samples or a possible start, and give each track its own name."""
     if all(track.length == 0 for track in recording.tracks):
         raise UnreadableError("holds no samples")
     if len(recording.tracks) > MAX_CHANNELS:
         raise UnreadableError(f"has {len(recording.tracks)} channels; the limit is {MAX_CHANNELS}")
+    if recording.epoch_s is not None:
+        check_start(recording.epoch_s + recording.tracks[0].start_s)
     shared = Counter(track.name.casefold() for track in recording.tracks)
     seen: Counter[str] = Counter()
     tracks = []

@@ -11,10 +11,24 @@ from edge_agent.recordings.units import conversion
 from edge_agent.signals import Floats
 
 MAX_CHANNELS = 4096
+IMPOSSIBLE_DATE = "before 1900 or after 2200"
+_YEAR_1900_S, _YEAR_2201_S = -2_208_988_800, 7_289_654_400
+
+
+def is_possible(utc_s: float | Floats) -> Any:
+    """Whether a logger's clock can have been right, for one time or for each of many."""
+    return (utc_s >= _YEAR_1900_S) & (utc_s < _YEAR_2201_S)
 
 
 class UnreadableError(Exception):
     """Why a file is no recording, without its name, which the catcher adds."""
+
+
+def check_start(utc_s: float) -> None:
+    if not is_possible(utc_s):
+        raise UnreadableError(
+            f"it starts {IMPOSSIBLE_DATE}, as when a logger's clock was not set; correct the dates"
+        )
 
 
 @dataclass(frozen=True)
@@ -97,7 +111,7 @@ class Recording:
     def chunks(self, request: Request) -> Iterator[Chunk]:
         """Read float32 values in each track's ``unit``. Infinities become NaN."""
         conversions = [conversion(self.tracks[index].file_unit) for index in request.tracks]
-        for chunk in self.reader(request):
+        for chunk in self._possible(request):
             with np.errstate(over="ignore", invalid="ignore"):
                 values = np.ascontiguousarray(chunk.values, np.float32)
                 for row, (_, scale, offset) in enumerate(conversions):
@@ -106,3 +120,14 @@ class Recording:
             if np.isinf(values).any():
                 values[np.isinf(values)] = np.nan
             yield replace(chunk, values=values)
+
+    def _possible(self, request: Request) -> Iterator[Chunk]:
+        """Without the rows that a clock which was reset, or a garbled cell, puts out of range."""
+        zero_s = -self.tracks[request.tracks[0]].start_s if self.epoch_s is None else self.epoch_s
+        for chunk in self.reader(request):
+            if chunk.times_s is None or (kept := is_possible(zero_s + chunk.times_s)).all():
+                yield chunk
+                continue
+            request.report(f"has rows whose time is {IMPOSSIBLE_DATE}, which were left out")
+            if len(times_s := chunk.times_s[kept]):
+                yield Chunk(chunk.values[:, kept], float(times_s[0]), chunk.done, times_s)

@@ -11,7 +11,7 @@ from edge_agent.recordings.units import CELSIUS, G
 
 MAX_RATE_HZ = 1e7
 _SLOWEST_VIBRATION_HZ = 2.0
-_THERMOMETER = re.compile(r"temperatur|(?<![a-z])temp(?![a-z])", re.IGNORECASE)
+_THERMOMETER = re.compile(r"temperatur|temp(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

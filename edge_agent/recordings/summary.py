@@ -1,14 +1,14 @@
 """What ``edge-agent inspect`` tells of a file: every channel, at its own rate."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from edge_agent.errors import UserError
-from edge_agent.recordings.clock import unbroken
+from edge_agent.recordings.clock import Run, unbroken
 from edge_agent.recordings.dates import iso
 from edge_agent.recordings.opening import blamed, open_recordings
 from edge_agent.recordings.recording import Recording, Request, UnreadableError
@@ -86,7 +86,7 @@ def summarise(path: Path, selection: Selection) -> Summary:
         losses: list[str] = []
         try:
             with blamed(recording.name):
-                _measure(recording, own, losses.append)
+                _measure(recording, own, losses.append, summary.notes.append)
         except UserError as error:
             problems.append(str(error))
         problems += [f"{recording.name}: {loss}" for loss in losses]
@@ -121,6 +121,7 @@ def _measure(
     recording: Recording,
     channels: Sequence[ChannelSummary],
     report: Callable[[str], None],
+    note: Callable[[str], None],
 ) -> None:
     groups = defaultdict(list)
     for index, track in enumerate(recording.tracks):
@@ -130,7 +131,8 @@ def _measure(
         chunks = recording.chunks(Request(tuple(indices), rate_hz or 1.0, report, bulk=True))
         # Vibration is checked against its time column, as a replay would check it.
         checked = rate_hz and any(channels[index].role == "vibration" for index in indices)
-        for part in unbroken(chunks, rate_hz) if rate_hz and checked else chunks:
+        runs = _noted(unbroken(chunks, rate_hz), recording, note) if rate_hz and checked else None
+        for part in runs or chunks:
             for index, row in zip(indices, part.values, strict=True):
                 values = row.astype(np.float64)
                 if np.isnan(total := values.sum()):
@@ -138,3 +140,18 @@ def _measure(
                     total = values.sum()
                 squares = np.einsum("i,i", values, values)
                 channels[index].add(len(row), len(values), float(total), float(squares))
+
+
+def _noted(runs: Iterable[Run], recording: Recording, note: Callable[[str], None]) -> Iterator[Run]:
+    """Lost rows are not missing values, so without a note the file would look whole."""
+    count, total_s, before = 0, 0.0, None
+    for run in runs:
+        if before and abs(run.start_s - before.end_s) > max(run.slack_s, before.slack_s):
+            count, total_s = count + 1, total_s + max(0.0, run.start_s - before.end_s)
+        before = run
+        yield run
+    if count:
+        note(
+            f"{recording.name}: has {count} break{'s' * (count > 1)} in its times, which no "
+            f"window spans; {total_s:.6g} s are lost"
+        )

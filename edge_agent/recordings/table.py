@@ -16,7 +16,7 @@ import numpy as np
 from edge_agent.errors import UserError
 from edge_agent.recordings import dates
 from edge_agent.recordings.opening import blamed
-from edge_agent.recordings.recording import UnreadableError
+from edge_agent.recordings.recording import UnreadableError, is_possible
 from edge_agent.recordings.text.cells import SEPARATORS, decimal_mark, number, split
 from edge_agent.recordings.text.containers import TextFile
 from edge_agent.recordings.text.header import Column, find_header
@@ -81,7 +81,7 @@ class Table:
             times_s = np.array(
                 [dates.stamp_s(t, day_first) if dates.has_date(t) else np.nan for t in texts]
             )
-        for row in np.flatnonzero(~np.isfinite(times_s))[:1]:
+        for row in np.flatnonzero(~is_possible(times_s))[:1]:
             raise self.error(row, f"{texts[row]!r} is no time; write it as 2024-03-31 14:00:00")
         return times_s
 

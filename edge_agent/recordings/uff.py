@@ -8,7 +8,14 @@ import pyuff
 
 from edge_agent.recordings import dates
 from edge_agent.recordings.arrays import side_by_side, whole
-from edge_agent.recordings.recording import Chunk, Recording, Request, Track, UnreadableError
+from edge_agent.recordings.recording import (
+    Chunk,
+    Recording,
+    Request,
+    Track,
+    UnreadableError,
+    is_possible,
+)
 from edge_agent.recordings.units import seconds_per
 
 _FUNCTIONS = {
@@ -86,7 +93,9 @@ def open_uff(path: Path, hint_hz: float | None) -> Recording:
         if cut:
             request.report("is cut off; its last dataset was left out")
 
-    epoch_s = dates.stamp_s(start) if dates.has_date(start) and "/" not in start else None
+    stated_s = dates.stamp_s(start)
+    dated = dates.has_date(start) and "/" not in start and is_possible(stated_s)
+    epoch_s = stated_s if dated else None
     return Recording(
         str(path), "UFF 58", tracks, read, epoch_s, dates.step_s(start), notes=tuple(notes)
     )

@@ -93,7 +93,7 @@ def split_label(label: str) -> tuple[str, str]:
     if match := (
         re.fullmatch(r".+_(mg|mps2|m_s2|ms2|m/s2|deg_?[cf])", label, re.IGNORECASE)
         or re.fullmatch(r"(?i:.*acc.*|a?[xyz]\d*|.*\d)_(g)", label)
-        or re.fullmatch(r".*temp.*_([cfk])", label, re.IGNORECASE)
+        or re.fullmatch(r".*temp(?:.*_|erature)?([cfk])", label, re.IGNORECASE)
         or re.fullmatch(r"(?:t|.*time.*|elapsed)_(s|sec|ms|us|ns|min|h)", label, re.IGNORECASE)
     ):
         return label, match[1]

@@ -19,7 +19,14 @@ from edge_agent.recordings.clock import (
     rate_of,
     settle_rate,
 )
-from edge_agent.recordings.recording import Chunk, Recording, Request, Track, UnreadableError
+from edge_agent.recordings.recording import (
+    Chunk,
+    Recording,
+    Request,
+    Track,
+    UnreadableError,
+    check_start,
+)
 from edge_agent.recordings.text.cells import split
 from edge_agent.recordings.text.containers import EMPTY, NOT_TEXT, TextFile
 from edge_agent.recordings.text.fast import Rows
@@ -133,7 +140,15 @@ def _from_head(file: TextFile, size: int, hint_hz: float | None) -> tuple[Record
     )
     reader = partial(_read, file, stated, clock, numeric)
     recording = Recording(file.name, stated.format, tracks, reader, has_times=bool(clock))
-    return _dated(recording, clock, stated.start, start_s), sure
+    recording = _dated(recording, clock, stated.start, start_s)
+    first = _first_stamp(head) if clock.stamps and clock.epoch_s is not None else stated.start
+    if recording.epoch_s is not None and dates.year_may_lead(first):
+        note = (
+            f"{first!r} is taken for {dates.iso(recording.epoch_s + start_s)}; if its year comes "
+            "first, write that with four digits"
+        )
+        recording = replace(recording, notes=(*recording.notes, note))
+    return recording, sure
 
 
 def _stamp_columns(header: Header, row: str) -> tuple[int, ...]:
@@ -167,11 +182,14 @@ def _dated(recording: Recording, clock: Clock, start: str, start_s: float) -> Re
     notes, stated_s = [], None
     if start:
         try:
-            stated_s = dates.stamp_s(start, dates.is_day_first(start, (), recording.name))
+            read_s = dates.stamp_s(start, dates.is_day_first(start, (), recording.name))
+            check_start(read_s)
+            stated_s = read_s
         except UnreadableError as error:
             notes += [f"its start time is not used: {error}"] * (clock.epoch_s is None)
     if clock.epoch_s is not None:
         first_s = clock.epoch_s + start_s
+        check_start(first_s)
         if stated_s is not None and abs(stated_s - first_s) > max(60, dates.step_s(start)):
             notes.append(
                 f"its header says that it starts at {start} but its time column says "
