@@ -15,6 +15,8 @@ def report_period(since: str | None, until: str | None) -> tuple[datetime | None
     now = datetime.now(UTC)
     start = None if since is None else _time("--since", since, now)
     end = None if until is None else _time("--until", until, now)
+    if start and start > now:
+        raise UserError(f"--since {since} is in the future; times are in UTC")
     if start and end and start >= end:
         raise UserError(f"--since {since} is not before --until {until}; swap them")
     # What has not happened yet is no gap.

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -47,12 +47,14 @@ def write_report(
     since: datetime | None = None,
     until: datetime | None = None,
     now: datetime | None = None,
+    problems: Callable[[], Sequence[str]] = tuple,
 ) -> Path:
     """Write the report and return the path of its CSV. ``messages`` is read once, as it comes.
 
     Time from ``since`` to ``until`` that no summary covers counts as a gap. Without them the
     period is that of the messages, or runs to ``now`` if a live gateway has fallen silent.
-    Messages from before ``since`` say how things stood at the start.
+    Messages from before ``since`` say how things stood at the start. ``problems`` is asked, after
+    the last message, for what could not be read or judged.
     """
     if out_html.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"{out_html}: a report is an HTML file; end its name in .html")
@@ -75,7 +77,7 @@ def write_report(
         out_html,
         f"Monitoring report: {name}",
         f"{moment(start_s)} to {moment(end_s)} UTC",
-        _blocks(record, out_csv.name),
+        _blocks(record, out_csv.name, problems()),
     )
     return out_csv
 
@@ -162,7 +164,7 @@ class _Record:
         return message.time.timestamp() >= self.since_s
 
 
-def _blocks(record: _Record, csv_name: str) -> Iterator[Block]:
+def _blocks(record: _Record, csv_name: str, problems: Sequence[str]) -> Iterator[Block]:
     events = record.events
     states = [event for event in events if isinstance(event, State)]
     baselines = [event for event in events if isinstance(event, Baseline)]
@@ -174,11 +176,17 @@ def _blocks(record: _Record, csv_name: str) -> Iterator[Block]:
 
     if record.simulated:
         yield Text("Simulated or replayed data. This is not a record of live monitoring.", True)
+    if problems:
+        # A file that was left out at either end makes no gap, so nothing else would show it.
+        yield Text("Some of the data could not be used, and the figures below leave it out.", True)
+        yield from _latest(Table(("Problem",), [(problem,) for problem in problems]))
     verdict = states[-1].condition if states else "unknown"
     reason = states[-1].reason if states else "The gateway gave no state."
     # A last word of "healthy" says nothing about the time after the data stopped.
     silent_s = end_s - missing[-1][0] if missing and missing[-1][1] == end_s else 0
-    if verdict == "healthy" and silent_s > states[-1].valid_for_s + 60:
+    if verdict == "healthy" and not record.covered:
+        verdict, reason = "unknown", "No data in the period."
+    elif verdict == "healthy" and silent_s > states[-1].valid_for_s + 60:
         verdict, reason = "unknown", f"No data for the last {span(silent_s)} of the period."
     yield Facts(
         [

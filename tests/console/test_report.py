@@ -60,6 +60,22 @@ def test_a_gateway_that_fell_silent_is_not_reported_healthy(tmp_path):
     )
 
 
+def test_a_short_period_without_data_is_not_reported_healthy(tmp_path):
+    """The last word of a gateway that died long ago says nothing, however short the period."""
+    period = {"since": utc(START_S + 86400), "until": utc(START_S + 86460)}
+    text, _, _ = reported(tmp_path, [Story().state()], **period)
+    assert "Condition at the end Unknown Data availability 0.0 %" in text
+
+
+def test_a_report_says_what_could_not_be_read(tmp_path):
+    """A file that was left out is named, although it makes no gap."""
+    story = Story()
+    messages = [story.state(), story.summary()]
+    text, _, _ = reported(tmp_path, messages, problems=lambda: ["day2.csv: is empty"])
+    assert "could not be used" in text
+    assert "day2.csv: is empty" in text
+
+
 def test_a_period_that_cuts_through_summaries_has_no_gap_at_its_ends(tmp_path):
     """Only the seconds inside it count."""
     story = Story()
@@ -118,7 +134,12 @@ def test_periods_are_read_as_people_type_them():
     assert report_period(" 2024/3/1 00:00 utc", "2024-04-01t02:00+02:00") == march
     start, end = report_period("2D", "2400-01-01")
     assert ((datetime.now(UTC) - start).days, end) == (2, None)
-    for since, until in (("01/03/2024", None), ("2024-13-01", None), ("1d", "2d")):
+    for since, until in (
+        ("01/03/2024", None),
+        ("2024-13-01", None),
+        ("1d", "2d"),
+        ("2400-1-1", None),
+    ):
         with pytest.raises(UserError, match="--since"):
             report_period(since, until)
 
