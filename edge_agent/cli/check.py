@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from edge_agent.cli.options import DEFAULT_CONFIG, Config, Json
+from edge_agent.cli.options import DEFAULT_CONFIG, Config, Json, finish
 
 app = typer.Typer(add_completion=False)
 
@@ -37,5 +37,4 @@ def check(
     if as_json:
         print(json.dumps({"ok": not failed, "checks": [vars(each) for each in outcomes]}))
     if failed:
-        typer.echo(f"error: failed: {', '.join(failed)}", err=True)
-        raise typer.Exit(1)
+        finish([], [f"failed: {', '.join(failed)}"])

@@ -135,3 +135,14 @@ def test_running_service_is_not_disturbed(config, daq):
     finally:
         service.stop()
         thread.join()
+
+
+def test_a_recording_too_slow_to_run_is_a_failed_line(tmp_path):
+    """The report still comes whole, as ``--json`` needs."""
+    np.save(tmp_path / "slow.npy", noise(2, 0, 300, 0.5).T)
+    source = {"type": "replay", "files": ["slow.npy"], "sample_rate_hz": 0.5}
+    settings = {"site": "a", "gateway": "b", "source": source, "mqtt": {"port": free_port()}}
+    (config := tmp_path / "config.yaml").write_text(yaml.safe_dump(settings))
+    *_, last = check_gateway(config, 3, print)
+    assert (last.name, last.status) == ("speed", "failed")
+    assert "too slowly" in last.detail

@@ -182,4 +182,7 @@ class _Checkup:
         layout, heard = self._source.layout, self._capture
         rate_hz = heard.block.sample_rate_hz if heard else layout.sample_rate_hz
         reading_share = heard.cpu_share if heard else 0.0
-        return check_speed(self._settings, layout, self._detectors, rate_hz, reading_share)
+        try:
+            return check_speed(self._settings, layout, self._detectors, rate_hz, reading_share)
+        except UserError as error:
+            return Outcome("speed", "failed", str(error))
