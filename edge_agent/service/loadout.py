@@ -18,6 +18,11 @@ from edge_agent.store.models import Choice, Copy, ModelShelf
 
 log = structlog.get_logger()
 
+_RECORD_LOST = (
+    "The record of model switches was damaged, so the settings decide the model; check the disk, "
+    "then switch again or reload"
+)
+
 
 @dataclass(frozen=True)
 class Loadout:
@@ -60,8 +65,9 @@ class Outfitter:
         """With nobody there to mend it, a live gateway falls back to a model that has worked."""
         recorded = self._shelf.recorded()
         wanted = self._following(settings, recorded)
+        lost = _RECORD_LOST if self._shelf.damaged else None
         try:
-            return self._remembered(self._build(settings, wanted, source))
+            return replace(self._remembered(self._build(settings, wanted, source)), trouble=lost)
         except UserError as error:
             fallbacks = [wanted.model_copy(update={"shadow": None})] if wanted.shadow else []
             if is_live(settings, source):

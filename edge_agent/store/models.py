@@ -51,6 +51,8 @@ class ModelShelf:
 
     def __init__(self, state_folder: Path) -> None:
         self._folder = state_folder / "models"
+        self.damaged = False
+        """Whether the record has been found unreadable, and the switches in it lost."""
 
     def path(self, model: Copy) -> Path:
         return self._folder / model.sha256[:16] / model.name
@@ -63,6 +65,7 @@ class ModelShelf:
             return Choice()
         except ValidationError:
             log.error("the record of model switches is damaged; the settings' model is used")
+            self.damaged = True
             return Choice()
         if choice.format > FORMAT:
             raise UserError(f"{path}: written by a newer edge-agent; upgrade edge-agent")

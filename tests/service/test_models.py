@@ -110,3 +110,13 @@ def test_the_model_command(tmp_path, bundles):
         cli("switch", bundles / "nervous.bundle")
         view = json.loads(cli("--json"))
     assert (view["previous"]["name"], view["shadow"]) == (BUNDLE.name, None)
+
+
+def test_a_lost_switch_is_an_alarm(config, bundles):
+    """With its record damaged, the gateway does not go back to the settings' model unnoticed."""
+    with Gateway(config, LiveGirder()) as gateway:
+        change_model(gateway.folder, "switch", bundles / "nervous.bundle", "engineer")
+    (gateway.folder / "models/models.json").write_bytes(bytes(300))
+    with Gateway(config, LiveGirder()) as gateway:
+        assert "record" in wait_until(lambda: gateway.alarm("system", "model"))["explanation"]
+        assert gateway.status()["model"] == "first.bundle"
