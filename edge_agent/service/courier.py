@@ -124,9 +124,11 @@ class Courier:
         self._inbox.put(work)
 
     @property
-    def announced(self) -> bool:
-        """Whether the outbox's state is this run's."""
-        return self._state is not None
+    def doubt(self) -> str | None:
+        """Why the outbox's state may not be the present one."""
+        if time.monotonic() - self.beat_s > HUNG_AFTER_S:
+            return "storing messages has stalled; check the disk"
+        return None if self._state else "the service is starting"
 
     @property
     def busy(self) -> bool:

@@ -192,7 +192,7 @@ class Service:
             "offline": engine.courier.offline,
             "current": [row.payload for row in dict(engine.outbox.current).values()],
             "models": engine.loadout.choice.model_dump(),
-            "announced": engine.courier.announced,
+            "doubt": engine.courier.doubt,
         }
 
     def _command(self, fields: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 
 from edge_agent.errors import UserError
 from edge_agent.service.control import NotRunningError, ask
-from edge_agent.store.database import current_payloads, reading
+from edge_agent.store.database import current_messages, reading
 
 Json = dict[str, Any]
 
@@ -25,13 +25,12 @@ def overview(folder: Path) -> Json:
     """The gateway as its service sees it, or else as its database was left."""
     try:
         answer = ask(folder, {"request": "status"}, timeout_s=5)
+        current = [json.loads(payload) for payload in answer["current"]]
     except NotRunningError:
-        answer = {"current": current_payloads(folder)}
-    current = [json.loads(payload) for payload in answer["current"]]
+        answer, current = {"doubt": "the service is not running"}, current_messages(folder)
     state = next((each for each in current if each["kind"] == "state"), None)
     running = "status" in answer
-    if state and state["condition"] != "damaged" and not answer.get("announced"):
-        reason = "the service is starting" if running else "the service is not running"
+    if state and state["condition"] != "damaged" and (reason := answer["doubt"]):
         state |= {"condition": "unknown", "label": None, "reason": reason, "valid_for_s": 0.0}
     if not running:
         with reading(folder) as database:

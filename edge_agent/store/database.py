@@ -3,10 +3,12 @@
 ``edge-agent status`` starts here, so this module imports nothing heavy.
 """
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from edge_agent.errors import UserError
 
@@ -48,14 +50,16 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
             stored_format(database, path)
             yield database
-    except sqlite3.Error as error:
+    except sqlite3.OperationalError as error:
         raise UserError(f"{path}: cannot read it ({error}); try as the service's user") from None
+    except (sqlite3.Error, json.JSONDecodeError) as error:
+        raise UserError(f"{path} is damaged ({error}); check the disk") from None
 
 
-def current_payloads(folder: Path) -> list[str]:
+def current_messages(folder: Path) -> list[dict[str, Any]]:
     """The newest message of each retained topic: the state, the alarms and the baseline."""
     with reading(folder) as database:
         rows = database.execute(
             "SELECT payload FROM current JOIN messages USING (seq) ORDER BY seq"
         )
-        return [payload for (payload,) in rows]
+        return [json.loads(payload) for (payload,) in rows]

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import sqlite3
 import threading
 import time
 import tracemalloc
@@ -220,6 +221,20 @@ def test_a_hung_pipeline_is_not_vouched_for(tmp_path, monkeypatch, systemd):
         )
 
 
+def test_status_does_not_say_healthy_while_the_disk_hangs(tmp_path, monkeypatch):
+    """No newer state can be stored then, so the stored one proves nothing."""
+    with Gateway(write_config(tmp_path, free_port(), **judging()), LiveGirder()) as gateway:
+        wait_until(lambda: gateway.play(2) or gateway.view()["condition"] == "healthy")
+        with (
+            held_up(monkeypatch, Outbox, "oldest_unsent") as entered,
+            monkeypatch.context() as patch,
+        ):
+            assert entered.wait(60)
+            patch.setattr(courier, "HUNG_AFTER_S", 0.2)
+            assert "disk" in gateway.wait_for("unknown")["state"]["reason"]
+        wait_until(lambda: gateway.play(2) or gateway.view()["condition"] == "healthy")
+
+
 def test_a_slow_model_sheds_windows_and_holds_nothing_else_up(tmp_path, monkeypatch):
     """Summaries go on, no sample is lost, and the shedding is counted and alarmed."""
     monkeypatch.setattr(analysis, "_QUEUE_S", 1)
@@ -318,6 +333,18 @@ def test_a_damaged_database_is_an_alarm_and_the_old_alarms_stand(tmp_path, broke
         gateway.wait_until_sent()
         assert retained(broker.port)["alarm/impact"]["stream"] == gateway.status()["stream"]
         assert "impact" in gateway.view()["state"]["reason"]
+
+
+def test_status_names_a_damaged_database(tmp_path):
+    """One unreadable message or a whole unreadable file, with the service stopped."""
+    with Gateway(write_config(tmp_path, free_port(), **QUICK)) as gateway:
+        gateway.play(10)
+    with contextlib.closing(sqlite3.connect(gateway.folder / "state.db")) as database, database:
+        database.execute("UPDATE messages SET payload = '{x'")
+    for _ in range(2):
+        with pytest.raises(UserError, match="is damaged"):
+            gateway.view()
+        (gateway.folder / "state.db").write_bytes(b"x" * 9000)
 
 
 @pytest.mark.parametrize("lost", ["moment", "modes", "all"])
