@@ -41,13 +41,9 @@ class ReplaySource:
         self.layout = self._playlist.layout
 
     @property
-    def problems(self) -> list[str]:
-        """A line for each cut or unreadable file so far."""
-        return list(self._playlist.problems)
-
-    @property
     def trouble(self) -> str | None:
-        problems = self.problems
+        """The first file so far that was cut or unreadable."""
+        problems = self._playlist.problems
         if not problems:
             return None
         return problems[0] + f" (and {len(problems) - 1} more)" * (len(problems) > 1)

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -32,8 +32,8 @@ class Rejected:
 class CommandGate:
     """Lets each fresh, well-formed command through once."""
 
-    def __init__(self, done: Iterable[str] = ()) -> None:
-        self.done = deque(done, _REMEMBERED)
+    def __init__(self) -> None:
+        self.done = deque[str](maxlen=_REMEMBERED)
         """The ids of commands that change something, which must be remembered across restarts."""
         self._asked = deque[str](maxlen=_REMEMBERED)
 
