@@ -51,7 +51,7 @@ def replay(
         if report:
             from edge_agent.console.report import write_report
 
-            table = write_report(messages, report)
+            table = write_report(messages, report, problems=lambda: played.problems)
             played.notes.append(f"wrote {report} and {table}")
         for _ in messages:
             pass
