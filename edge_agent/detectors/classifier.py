@@ -14,6 +14,10 @@ _SUSPECT = 1.2
 """Damage evidence, in windows, that takes `healthy` away: more than one window can give."""
 _CLEARED = 0.5
 _LABEL_MEMORY = 0.75
+_SHARE_WINDOWS = 20
+_SHARE_SUSPECT = 0.2
+_SHARE_CLEARED = 0.1
+_SHARE_IN_EPISODE = 0.15
 
 
 @dataclass
@@ -21,6 +25,9 @@ class _Evidence:
     damage: float = 0.0
     """A window adds from -1 to 1, by its probability of damage under any label."""
     novel: int = 0
+    adverse_share: float = 0.0
+    """The fading share of judged windows that spoke for damage or were strong and novel."""
+    recurring: bool = False
     trust: int = 0
     """Healthy windows less the others, between 0 and the number that earns `healthy`."""
     healthy: bool = False
@@ -84,10 +91,11 @@ class Classifier:
                 doubt = f"the vibration resembles {label}, which the model cannot tell from healthy"
             elif confidence > 0.5:
                 condition = "healthy"
-        if verdict.cause in (None, "unsure"):
+        strange = verdict.cause == "novel" and verdict.level >= self._strong_level
+        if verdict.cause in (None, "unsure") or strange:
+            self._weigh_novelty(strange)
             # Doubt about which damage it is, is no doubt that it is damage.
-            self._weigh_damage(shares)
-        self._weigh_novelty(verdict)
+            self._weigh_share(strange or self._weigh_damage(shares) > 0)
         self._weigh_trust(condition == "healthy", elapsed_s)
 
         evidence = self._evidence
@@ -110,7 +118,7 @@ class Classifier:
             },
         )
 
-    def _weigh_damage(self, shares: list[float]) -> None:
+    def _weigh_damage(self, shares: list[float]) -> float:
         evidence, needed = self._evidence, self._settings.alarm_windows
         sound = sum(shares[label] for label in self._sound)
         step = max(1 - sound / (1 - self._damage_reference), -1.0)
@@ -128,13 +136,21 @@ class Classifier:
             evidence.suspect = evidence.damaged = False
         if not evidence.damage:
             evidence.votes = []
+        return step
 
-    def _weigh_novelty(self, verdict: Verdict) -> None:
+    def _weigh_share(self, adverse: bool) -> None:
+        """Healthy windows cancel the other evidence, so damage that comes and goes needs this."""
         evidence = self._evidence
-        if verdict.cause == "novel" and verdict.level >= self._strong_level:
-            evidence.novel = min(evidence.novel + 1, self._anomaly_windows)
-        elif verdict.cause in (None, "unsure"):
-            evidence.novel = max(evidence.novel - 1, 0)
+        evidence.adverse_share += (adverse - evidence.adverse_share) / _SHARE_WINDOWS
+        if evidence.damaged or evidence.anomalous:
+            # An alarm's episode has its own end, which its length must not put off.
+            evidence.adverse_share = min(evidence.adverse_share, _SHARE_IN_EPISODE)
+        if not _SHARE_CLEARED <= evidence.adverse_share <= _SHARE_SUSPECT:
+            evidence.recurring = evidence.adverse_share > _SHARE_SUSPECT
+
+    def _weigh_novelty(self, strange: bool) -> None:
+        evidence = self._evidence
+        evidence.novel = min(max(evidence.novel + (1 if strange else -1), 0), self._anomaly_windows)
         if evidence.novel in (0, self._anomaly_windows):
             evidence.anomalous = bool(evidence.novel)
 
@@ -172,6 +188,8 @@ class Classifier:
             return "suspect", "evidence of damage is building"
         if evidence.novel > max(2, self._anomaly_windows // 2):
             return "suspect", doubt or "recent vibration fitted no known state"
+        if evidence.recurring:
+            return "suspect", "damaged or unfamiliar vibration keeps coming back"
         if evidence.healthy:
             return "healthy", "the vibration matches the healthy state"
         return "unknown", doubt or "too few healthy windows so far"

@@ -156,3 +156,26 @@ def test_it_goes_on_with_the_sensors_left(bundle, blows, lost):
         conditions = [each.condition for each in findings(classifier(bundle), windows)]
         assert set(conditions) <= {condition, "unknown"}
         assert conditions.count(condition) >= 0.8 * len(conditions)
+
+
+@pytest.mark.parametrize(
+    "letters",
+    [
+        "hd" * 50,
+        "hn" * 50,
+        "hhdq" * 25,
+        "".join(np.random.default_rng(0).choice(["h", "d"], 200, p=[0.7, 0.3])),
+    ],
+    ids=["damaged", "novel", "among quiet", "at random"],
+)
+def test_damage_that_comes_and_goes_is_not_healthy(bundle, story, letters):
+    """Healthy windows in between do not cancel it; lasting health does."""
+    found = standings(findings(classifier(bundle), story(letters + "h" * 40)))
+    assert set(found[40 : len(letters)]) == {"s"}
+    assert found[-1] == "h"
+
+
+def test_stray_windows_leave_healthy_alone(bundle, story):
+    """Two close together, time and again, change nothing."""
+    found = findings(classifier(bundle), story("hhhdhhn".ljust(20, "h") * 4))
+    assert set(standings(found)[1:]) == {"h"}
