@@ -15,6 +15,10 @@ from edge_convert.records import Opened
 Indices = NDArray[np.intp]
 
 
+class TooFewWindowsError(UserError):
+    """Shorter windows may help."""
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Every array has a row for each window."""
@@ -30,6 +34,8 @@ class Dataset:
     """The first thermometer's, used or not, to sort scores by. NaN without one."""
     labels: Indices
     records: Indices
+    files: Indices
+    """Several records may be sensors, or stretches, of one file."""
     groups: Indices
     end_s: Floats
     """From the start of the file."""
@@ -100,6 +106,8 @@ def cut_dataset(
     usable, temperatures_c, labels, numbers, group, end_s, skipped = map(
         np.array, zip(*rows, strict=True)
     )
+    paths: dict[Path, int] = {}
+    files = np.array([paths.setdefault(each.record.path, len(paths)) for each in records])
     shape = len(rows), len(spec.channels), spec.n_samples
     return Dataset(
         spec if use_temperature else replace(spec, temperatures=()),
@@ -110,6 +118,7 @@ def cut_dataset(
         temperatures_c[:, 0] if spec.temperatures else np.full(len(rows), np.nan),
         labels,
         numbers,
+        files[numbers],
         group,
         end_s,
         skipped > 0,
@@ -133,7 +142,7 @@ def _check_enough(labels: Sequence[int], names: Sequence[str], spec: WindowSpec)
     for name, count in zip(names, np.bincount(labels, minlength=len(names)), strict=True):
         if count < 4:
             fix = "lower --trigger" if spec.trigger else "shorten --window"
-            raise UserError(
+            raise TooFewWindowsError(
                 f"{name} has {count} windows of {spec.duration_s:g} s in which no channel is "
                 f"missing, flat or clipped, and needs 4; add records, {fix} or change --channels"
             )

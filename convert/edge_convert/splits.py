@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from edge_convert.dataset import Dataset, Indices
+from edge_convert.dataset import Dataset, Indices, TooFewWindowsError
 
 Kind = Literal["groups", "time blocks", "random"]
 
@@ -53,7 +53,13 @@ def split(dataset: Dataset, indices: Indices, count: int, seed: int, *, random: 
     folds = [indices[fold_of[units] == fold] for fold in range(count)]
     # Those with the most labels come first, since a single hold-out takes the first.
     folds.sort(key=lambda fold: -len(np.unique(dataset.labels[fold])))
-    return Split(kind, tuple(fold for fold in folds if len(fold)))
+    folds = [fold for fold in folds if len(fold)]
+    if len(folds) < 2:
+        raise TooFewWindowsError(
+            f"the records give too few windows of {dataset.spec.duration_s:g} s to keep some "
+            "apart for checking; shorten --window, or add records in other groups"
+        )
+    return Split(kind, tuple(folds))
 
 
 def _units(dataset: Dataset, indices: Indices, count: int) -> tuple[Indices, Kind]:
@@ -71,16 +77,20 @@ def _units(dataset: Dataset, indices: Indices, count: int) -> tuple[Indices, Kin
 
 def _time_blocks(dataset: Dataset, indices: Indices, count: int) -> Indices:
     duration_s = dataset.spec.duration_s
-    records, end_s = dataset.records[indices], dataset.end_s[indices]
-    order = np.lexsort((end_s, records))
-    plain = int(np.count_nonzero(~dataset.extra[indices]))
+    # Sensors of one file that were recorded at the same moment go the same way.
+    moments, moment_of = np.unique(
+        np.column_stack([dataset.files[indices], dataset.end_s[indices]]),
+        axis=0,
+        return_inverse=True,
+    )
+    files, end_s = moments.T
+    plain = len(np.unique(moment_of[~dataset.extra[indices]]))
     count = max(2, min(count, plain // 3))
-    blocks = np.empty(len(indices), np.intp)
-    blocks[order] = np.arange(len(indices)) * count // len(indices)
-    for last in order[np.flatnonzero(np.diff(blocks[order]))]:
+    blocks = np.arange(len(moments)) * count // len(moments)
+    for last in np.flatnonzero(np.diff(blocks)):
         # Half a window of signal, and more in long records, lies unused between two blocks.
         gap_s = duration_s * max(0.5, 0.02 * plain / count)
         after_s = end_s - end_s[last]
-        near = (records == records[last]) & (after_s > 0) & (after_s < duration_s + gap_s)
+        near = (files == files[last]) & (after_s > 0) & (after_s < duration_s + gap_s)
         blocks[near] = -1
-    return blocks
+    return blocks[moment_of]

@@ -14,16 +14,17 @@ from edge_convert.holdout import check_int8_loss
 from edge_convert.splits import split
 
 
-def dataset(rows, windows):
+def dataset(rows, windows, files=None):
     """Records given as (label, group), each with windows of 1 s that overlap by half."""
     labels, groups = np.repeat(rows, windows, axis=0).T
     count = len(labels)
     steps = np.tile(np.arange(windows), len(rows))
     records = np.repeat(np.arange(len(rows)), windows)
+    files = records if files is None else np.repeat(files, windows)
     nothing = np.zeros((count, 0))
     return Dataset(
         *(WindowSpec(("a",), 100, 100), ("x", "y", "z"), nothing, nothing, nothing, nothing),
-        *(labels, records, groups, 1 + steps / 2, steps % 2 == 1),
+        *(labels, records, files, groups, 1 + steps / 2, steps % 2 == 1),
     )
 
 
@@ -40,15 +41,15 @@ def test_a_group_is_never_on_both_sides(rows, count):
         assert set(data.labels[rest]) == {0, 1, 2}
 
 
-@given(st.integers(20, 200), st.integers(2, 6))
-def test_one_file_to_a_label_is_split_into_blocks_with_a_gap(windows, count):
-    """No held-out window overlaps or touches one that is learned from."""
-    data = dataset([(0, 0), (1, 1), (2, 2)], windows)
+@given(st.integers(20, 200), st.integers(2, 6), st.integers(1, 4))
+def test_one_file_to_a_label_is_split_into_blocks_with_a_gap(windows, count, sensors):
+    """No held-out window overlaps or touches one that is learned from, of any row of its file."""
+    data = dataset([(0, 0), (1, 1), (2, 2)] * sensors, windows, [0, 1, 2] * sensors)
     folds = split(data, np.arange(len(data.labels)), count, 0, random=False)
     assert folds.kind == "time blocks"
     for number, fold in enumerate(folds.folds):
         rest = folds.without(number)
-        same = data.records[fold, None] == data.records[rest]
+        same = data.files[fold, None] == data.files[rest]
         assert np.abs(data.end_s[fold, None] - data.end_s[rest])[same].min() >= 1.5
 
 
