@@ -15,7 +15,7 @@ from edge_agent.signals import Floats
 from edge_convert.evaluation import Evaluation, Outcomes, summarise
 from edge_convert.manifest import Manifest, name_key, read_manifest
 from edge_convert.progress import track
-from edge_convert.records import open_records
+from edge_convert.records import Opened, open_records
 
 
 def tabulate(verdicts: Sequence[Verdict], labels: int) -> tuple[NDArray[np.str_], Floats]:
@@ -63,13 +63,7 @@ def evaluate(
         true, scored, group_numbers, np.array(temperatures_c), *tabulate(verdicts, len(names))
     )
 
-    seen = np.isin([each.fingerprint for each in records], bundle.arrays["records"]).sum()
-    notes = [
-        f"{seen} of these {len(records)} records were among the model's training data, "
-        "so the scores flatter it."
-        if seen
-        else "None of these records was among the model's training data."
-    ]
+    notes = _familiarity(bundle, records)
     if strange:
         notes.append(f"The model was not trained on {', '.join(strange)}: these count as wrong.")
     if short := len(records) - len(np.unique(scored)):
@@ -83,3 +77,19 @@ def evaluate(
         folds=1,
         notes=notes,
     )
+
+
+def _familiarity(bundle: Bundle, records: Sequence[Opened]) -> list[str]:
+    same, file = np.isin([each.fingerprints for each in records], bundle.arrays["records"]).T
+    notes = []
+    if same.any():
+        notes.append(
+            f"{same.sum()} of these {len(records)} records were among the model's training data, "
+            "in whole or part, so the scores flatter it."
+        )
+    if related := np.count_nonzero(file & ~same):
+        notes.append(
+            f"{related} of these {len(records)} records come from files that the model was "
+            "trained on, so the scores may flatter it."
+        )
+    return notes or ["None of these records was among the model's training data."]

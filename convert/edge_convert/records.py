@@ -30,15 +30,19 @@ class Opened:
         return cut_windows(self.blocks() if blocks is None else blocks, self.layout, spec)
 
     @property
-    def fingerprint(self) -> int:
-        """The same for the same stretch of the same file, wherever the file has been moved."""
+    def fingerprints(self) -> tuple[int, int]:
+        """Of this very stretch and these channels, and of the file, wherever it has been moved."""
         record = self.record
         size = record.path.stat().st_size
         with record.path.open("rb") as file:
             file.seek(size // 2)
-            digest = hashlib.sha256(file.read(4096))
-        digest.update(repr((size, record.start_s, record.end_s, record.channels)).encode())
-        return int.from_bytes(digest.digest()[:7])
+            middle = file.read(4096)
+
+        def digest(*part: object) -> int:
+            content = middle + repr((size, *part)).encode()
+            return int.from_bytes(hashlib.sha256(content).digest()[:7])
+
+        return digest(record.start_s, record.end_s, record.channels), digest(None, None, None)
 
 
 def open_records(
@@ -49,8 +53,8 @@ def open_records(
     opened = []
     for record in track(manifest.records, "Opening"):
         own = Selection(
-            selection.sample_rate_hz or record.sample_rate_hz,
-            record.channels or selection.channels,
+            record.sample_rate_hz or selection.sample_rate_hz,
+            _channels(manifest, record, selection.channels),
             selection.temperatures,
         )
         if (record.path, own) not in playlists:
@@ -66,6 +70,19 @@ def open_records(
             layout = _renamed(layout, expected.channels, manifest, record)
         opened.append(Opened(record, playlist, layout))
     return opened
+
+
+def _channels(
+    manifest: Manifest, record: Record, asked: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    if asked and record.channels:
+        named = {name.casefold() for name in record.channels}
+        if lacking := [name for name in asked if name.casefold() not in named]:
+            raise UserError(
+                f"{manifest.path} line {record.line} does not have {lacking[0]!r} among its "
+                "channels; leave out --channels, or give only names that every row has"
+            )
+    return asked or record.channels
 
 
 def _check_known(playlist: Playlist, record: Record) -> None:

@@ -1,5 +1,7 @@
 """A first look at the recordings, from which recipes take their window and band."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +18,7 @@ _RECORDS = 24
 _MOST_SAMPLES = 1 << 17
 _MOST_BINS = 2000
 """Of all channels together."""
+_WINDOWS_TO_A_LABEL = 12
 _FRAME = 10
 """Samples. A blow rises within two frames."""
 _ROUND_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600)
@@ -42,7 +45,13 @@ class Survey:
     def window_s(self) -> float:
         """A blow's ring, or 250 cycles of the lowest mode, rounded down to fit the records."""
         most_s = min(self.ring_s or 270 / self.lowest_mode_hz, self.record_s * 1.002)
-        return max((each for each in _ROUND_S if each <= most_s), default=most_s)
+        return _round_down(most_s)
+
+    def short_window_s(self, records: Sequence[Opened]) -> float:
+        """The window of which even the label with the least signal has a dozen."""
+        stretches = {(each.record.label, each.record.path, each.record.start_s) for each in records}
+        fewest = min(Counter(label for label, *_ in stretches).values())
+        return _round_down(1.002 * self.record_s / math.ceil(_WINDOWS_TO_A_LABEL / fewest))
 
     def segments(self, sample_rate_hz: float, n_samples: int, divisor: int = 1) -> Segments:
         """Segments of about 40 cycles of the lowest mode, or a whole blow; or a part of that."""
@@ -64,6 +73,10 @@ class Survey:
             n_fft=n_fft,
             taper="decay" if self.trigger else "hann",
         )
+
+
+def _round_down(most_s: float) -> float:
+    return max((each for each in _ROUND_S if each <= most_s), default=most_s)
 
 
 def survey(records: Sequence[Opened], options: Options) -> Survey:

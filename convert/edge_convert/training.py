@@ -16,7 +16,7 @@ from edge_agent.features.spectra import MAX_FFT
 from edge_agent.inference.bundle import Bundle, save_bundle
 from edge_agent.inference.description import MAX_CHANNELS, MAX_WINDOW_VALUES, Label, Origin
 from edge_agent.signals import WindowSpec
-from edge_convert.dataset import Indices, cut_dataset
+from edge_convert.dataset import Indices, TooFewWindowsError, cut_dataset
 from edge_convert.evaluation import Evaluation, Outcomes, summarise
 from edge_convert.holdout import check_int8_loss, score_held_out
 from edge_convert.manifest import Manifest, name_key, read_manifest
@@ -71,6 +71,27 @@ def train(
     given = [name for name in IMAGE_OPTIONS if getattr(options, name) is not None]
     if given and not recipe.takes_image_options:
         raise UserError(f"--{given[0].replace('_', '-')} is for the sst recipes; leave it out")
+    try:
+        return _train(manifest, records, seen, healthy, recipe, options, out)
+    except TooFewWindowsError:
+        window_s = seen.short_window_s(records)
+        fixed = options.window_s or seen.trigger or not recipe.may_shorten_window
+        if fixed or window_s >= seen.window_s:
+            raise
+    say(f"The records are too few for windows of {seen.window_s:g} s; taking {window_s:g} s")
+    options = replace(options, window_s=window_s)
+    return _train(manifest, records, seen, healthy, recipe, options, out)
+
+
+def _train(
+    manifest: Manifest,
+    records: Sequence[Opened],
+    seen: Survey,
+    healthy: str,
+    recipe: Recipe,
+    options: Options,
+    out: Path | None,
+) -> Trained:
     plan = recipe.plan(seen, options)
     labels = _in_order(manifest, plan)
 
@@ -207,7 +228,7 @@ class _Run:
         dataset, options = job.dataset, job.options
         counts = np.bincount(dataset.labels[dataset.whole(indices)], minlength=len(self.labels))
         if counts.min() < 2:
-            raise UserError(
+            raise TooFewWindowsError(
                 f"too few windows of {dataset.label_names[counts.argmin()]} with every sensor and "
                 "thermometer working are left to learn from; add records, shorten --window, or "
                 "leave a sensor out with --channels or --no-temperature"
@@ -237,5 +258,5 @@ class _Run:
             origin=origin,
             calibration_count=self.recipe.calibration_count,
         )
-        prints = np.array([self.records[number].fingerprint for number in used])
+        prints = np.unique([self.records[number].fingerprints for number in used])
         return fitted, replace(bundle, arrays={**bundle.arrays, "records": prints})

@@ -64,6 +64,25 @@ def test_few_ambient_records_of_any_scale_are_enough(tmp_path):
         assert all(each.condition != "healthy" for each in findings(classifier(bundle), windows))
 
 
+def test_a_small_set_gets_a_shorter_default_window(tmp_path):
+    """Two files of 130 s to a label train; a window that was asked for is refused with the fix."""
+    records = bridge_records(2, 130, days=0.5, states=["healthy", "stiffness-25"])
+    manifest = write_records(records, tmp_path)
+    assert train(manifest).bundle.spec.duration_s == 20
+    with pytest.raises(UserError, match="shorten --window"):
+        train(manifest, Options(window_s=60))
+
+
+def test_another_part_of_a_training_file_is_owned_up_to(bundle, girder, fresh):
+    """Another span or list of channels does not pass a file off as unseen."""
+    manifest = read_manifest(girder)
+    for change in ({"end_s": 8.0}, {"channels": bundle.spec.channels}):
+        one = replace(manifest, records=(replace(manifest.records[0], **change),))
+        assert "1 of these 1 records come from files" in evaluate(bundle, one).notes[0]
+    unseen = only(read_manifest(fresh), lambda record: record.group == "run-1")
+    assert evaluate(bundle, unseen).notes[0].startswith("None of these")
+
+
 @pytest.mark.parametrize(("kind", "parameters"), [("ann", 28_647), ("cnn", 841_799)])
 def test_the_papers_networks_have_their_size(kind, parameters):
     """With 401 magnitudes, three temperatures and seven states."""

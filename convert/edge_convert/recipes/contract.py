@@ -66,6 +66,8 @@ class Recipe(ABC):
     """Examples from which the int8 ranges are taken."""
     folds: int | None = None
     """For a recipe so cheap that it is cross-validated, then fitted to everything, by default."""
+    may_shorten_window = False
+    """Whether the default window gives way where the records are too few for it."""
     takes_image_options = False
     takes_temperatures = True
 

@@ -32,6 +32,7 @@ class SpectralRecipe(Recipe):
     enough_windows = 700
     most_shifts = 4
     folds = 3
+    may_shorten_window = True
 
     def plan(self, survey: Survey, options: Options) -> Plan:
         for name in ("epochs", "batch_size"):
