@@ -1,20 +1,17 @@
 """The manifest: a CSV whose rows label stretches of recordings."""
 
-import csv
 import difflib
-import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edge_agent.errors import UserError
 from edge_agent.inference.description import MAX_LABELS, Label
-
-MAX_BYTES = 64_000_000
+from edge_agent.recordings.table import read_table
 
 _COLUMNS = (
     *("file", "label", "group", "start_s", "end_s", "severity", "location"),
@@ -24,12 +21,13 @@ _OTHER_NAMES = {"start": "start_s", "end": "end_s", "channel": "channels"}
 _NUMBERS = ("start_s", "end_s", "sample_rate_hz")
 _SEVERITIES = ("warning", "major", "critical")
 _HEALTHY_NAMES = ("healthy", "undamaged", "us", "intact", "normal", "baseline", "reference", "ok")
-_HEADER_WITHIN_LINES = 100
 
 
 def name_key(name: str) -> str:
     """Spellings of a label or group that differ only as typing does have one key."""
-    return re.sub(r"[\s_\0]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
+    spaced = re.sub(r"[\s_\0]+", " ", unicodedata.normalize("NFKC", name).casefold())
+    # Between digits a break means something: crack_1_1 is not crack_11.
+    return re.sub(r"(?<!\d) | (?!\d)|\.$", "", spaced)
 
 
 @dataclass(frozen=True)
@@ -68,14 +66,7 @@ class Manifest:
 def read_manifest(path: Path | str) -> Manifest:
     """Read it as spreadsheets save it: any usual separator, title rows, any letter case."""
     path = Path(path)
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path} is over {MAX_BYTES // 10**6} MB; is it a manifest?")
-        rows = list(_rows(path.read_text(encoding="utf-8-sig"), path))
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    except csv.Error as error:
-        raise UserError(f"{path} is not valid CSV ({error}); save it as 'CSV UTF-8'") from error
+    rows = _rows(path)
     if not rows:
         raise UserError(f"{path} has no rows below its header; add one for each record")
 
@@ -111,28 +102,12 @@ def _column(cell: str) -> str:
     return _OTHER_NAMES.get(name, name)
 
 
-def _rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    lines = io.StringIO(text).readlines()
-    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES], 1):
-        for separator in ",;\t|":
-            dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-            header = [_column(cell) for cell in next(csv.reader([line], **dialect))]
-            if {"file", "label"} <= set(header):
-                _check_header(header, path)
-                reader = csv.reader(lines[number:], **dialect)
-                for row in reader:
-                    where = number + reader.line_num
-                    cells = [cell.strip() for cell in row]
-                    if any(cells[len(header) :]):
-                        raise UserError(
-                            f"{path} line {where} has more cells than the header; "
-                            f"put quotes around any value that holds {separator!r}"
-                        )
-                    named = dict(zip(header, cells, strict=False))
-                    if _holds_a_record(named):
-                        yield where, named
-                return
-    raise UserError(f"{path} has no header that names the columns 'file' and 'label'; add one")
+def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
+    table = read_table(path, ("file", "label"))
+    header = [_column(column.heading) for column in table.columns]
+    _check_header(header, path)
+    named = (dict(zip(header, row, strict=False)) for row in table.rows)
+    return [row for row in zip(table.lines, named, strict=True) if _holds_a_record(row[1])]
 
 
 def _holds_a_record(cells: dict[str, str]) -> bool:

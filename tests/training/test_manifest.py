@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 
 from edge_agent.errors import UserError
+from edge_agent.recordings import Selection
 from edge_convert.manifest import read_manifest
+from edge_convert.records import open_records
 
 CLEAN = """file,label,group,start_s,end_s,severity,location
 day/a.csv,Healthy,g1,0.5,3.125,,
@@ -60,7 +63,7 @@ def test_a_manifest_reads_the_same_however_it_is_saved(read, text):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("label", "state", "columns 'file' and 'label'"),
+        ("label", "state", "columns file, label"),
         ("group", "gruop", "rename it, to 'group'"),
         ("b.csv", "x.csv", "line 4: there is no file"),
         ("DS2", "", "line 4: the label is empty"),
@@ -79,10 +82,31 @@ def test_a_doubtful_manifest_is_refused_with_the_cause(read, old, new, message):
         read(CLEAN.replace(old, new))
 
 
-def test_another_encoding_is_named(read):
-    """The fix is given, since the encoding is not guessed."""
-    with pytest.raises(UserError, match="UTF-8"):
-        read(CLEAN, "utf-16")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_spreadsheets_encoding_is_read(read, encoding):
+    """It gives the same as UTF-8."""
+    text = CLEAN.replace("pier 2", "Süd")
+    assert essence(read(text, encoding)) == essence(read(text))
+
+
+def test_numbers_in_a_name_stay_apart(read):
+    """crack_1_1 is Crack 1 1 but not crack_11, as a label and as a group."""
+    names = {"a": "crack_1_1", "b": "crack_11", "c": "Crack 1  1"}
+    rows = "".join(f"day/{file}.csv,{name},{name}\n" for file, name in names.items())
+    found = [(each.label, each.group) for each in read("file,label,group\n" + rows).records]
+    assert found == [(name, name) for name in ("crack_1_1", "crack_11", "crack_1_1")]
+
+
+def test_options_do_not_silently_overrule_a_row_or_give_way(read, tmp_path):
+    """A row's own rate wins; --channels picks among a row's channels, or is refused."""
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", np.random.default_rng(0).normal(size=(500, 4)))
+    manifest = read("file,label,channels,sample_rate_hz\na.npy,x,0|1|2,\nb.npy,y,0|1|2,200\n")
+    layouts = [each.layout for each in open_records(manifest, Selection(100, ("0", "2")))]
+    assert [each.sample_rate_hz for each in layouts] == [100, 200]
+    assert {each.names for each in layouts} == {("0", "2")}
+    with pytest.raises(UserError, match="line 2 does not have '3'"):
+        open_records(manifest, Selection(100, ("0", "3")))
 
 
 def test_the_group_is_the_file_by_default(read):
