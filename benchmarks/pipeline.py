@@ -1,6 +1,7 @@
 """The whole pipeline beside the bare calls in it and a SciPy + Keras script; the service's memory.
 
 Five simulated channels at 1 kHz, the girder paper's FFT CNN on 0.5 s windows, one thread.
+The pipeline gets the blocks that `replay` reads from a TDMS file; reading is timed for nobody.
 """
 
 import os
@@ -18,6 +19,7 @@ from benchmarks.harness import finish, race, report, usage
 from edge_agent.pipeline.core import Pipeline
 from edge_agent.pipeline.messages import Message
 from edge_agent.pipeline.timeline import join
+from edge_agent.recordings import Playlist
 from edge_agent.service.assembly import Knowledge
 from edge_agent.settings import Settings
 from edge_agent.simulation import Girder, simulate
@@ -81,13 +83,14 @@ def main(folder):
     options = Options(recipe="fft-cnn", healthy="US", window_s=0.5, trigger="none", epochs=4)
     bundle = train(manifest, options, folder / "cnn.bundle").bundle
     girder = Girder(7, excitation="ambient")
-    blocks = list(simulate(girder, 1.8e9, SECONDS, seed=7))
+    write_tdms(folder / "timed.tdms", girder, simulate(girder, 1.8e9, SECONDS, seed=7))
+    blocks = list(Playlist([folder / "timed.tdms"]).blocks())
     whole = join(blocks)
     windows = np.split(whole.samples, 2 * SECONDS, axis=1)
     tenths = [whole.part(start, start + 100) for start in range(0, 1000 * SECONDS, 100)]
     settings = Settings(site="s", gateway="g", model=folder / "cnn.bundle")
     best = race(
-        rounds=4,
+        rounds=6,
         keras=keras_script(windows),
         bare=bare_calls(windows, bundle.model),
         pipeline=whole_pipeline(settings, girder.layout, blocks),

@@ -50,6 +50,9 @@ class Readings:
     """NaN where the device itself reports a fault, such as an open thermocouple."""
 
 
+_NO_READINGS = Readings(np.empty(0), np.empty(0))
+
+
 @dataclass(frozen=True)
 class Block:
     """An unbroken run of raw samples, of any length."""
@@ -71,15 +74,19 @@ class Block:
     def part(self, start: int, stop: int) -> "Block":
         """Samples ``start`` to ``stop``. Parts that tile the block hold each reading once."""
         start_s = start / self.sample_rate_hz
-        span_s = (
-            start_s if start else -np.inf,
-            stop / self.sample_rate_hz if stop < self.samples.shape[1] else np.inf,
+        span_s = np.array(
+            (
+                start_s if start else -np.inf,
+                stop / self.sample_rate_hz if stop < self.samples.shape[1] else np.inf,
+            )
         )
         temperatures = []
         for readings in self.temperatures:
-            inside = slice(*np.searchsorted(readings.offsets_s, span_s))
+            inside = slice(*readings.offsets_s.searchsorted(span_s).tolist())
             temperatures.append(
                 Readings(readings.offsets_s[inside] - start_s, readings.values_c[inside])
+                if inside.start < inside.stop
+                else _NO_READINGS
             )
         return Block(
             self.samples[:, start:stop],

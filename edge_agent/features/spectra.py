@@ -25,6 +25,15 @@ def z_score(samples: Samples) -> tuple[Samples, Samples]:
     return centred, level
 
 
+def padded_rfft(rows: Samples, n_fft: int) -> NDArray[np.complex64]:
+    """NumPy transforms several rows at once only if it need not pad them itself."""
+    if rows.shape[-1] < n_fft:
+        padded = np.zeros((*rows.shape[:-1], n_fft), rows.dtype)
+        padded[..., : rows.shape[-1]] = rows
+        rows = padded
+    return np.fft.rfft(rows, n_fft, norm="ortho").astype(np.complex64, copy=False)
+
+
 def bins_within(band_hz: tuple[float, float], sample_rate_hz: float, n_fft: int) -> slice:
     step_hz = sample_rate_hz / n_fft
     last = min(math.floor(band_hz[1] / step_hz + 1e-6), n_fft // 2)
@@ -61,8 +70,8 @@ class FftFeatures(Features):
         bins = bins_within(self.band_hz, sample_rate_hz, self.n_fft)
 
         def extract(samples: Samples) -> Samples:
-            spectra = np.fft.rfft(z_score(samples)[0], self.n_fft, norm="ortho")
-            return np.abs(spectra[:, bins]).astype(np.float32, copy=False)
+            spectra = padded_rfft(z_score(samples)[0], self.n_fft)
+            return np.abs(spectra[:, bins])
 
         return extract
 
@@ -72,7 +81,7 @@ class Segments(Features):
 
     band_hz: tuple[float, float]
     segment: int = Field(gt=1, le=MAX_FFT)
-    """Samples in each segment. Segments overlap by at least a half."""
+    """Samples in each segment. Segments overlap by at least two thirds."""
     n_fft: int = Field(gt=1, le=MAX_FFT)
     taper: Literal["hann", "decay"] = "hann"
     """``decay`` takes one segment from the start, where a hammer blow is, and fades its end."""
@@ -96,7 +105,7 @@ class Segments(Features):
                 pieces = samples[..., None, : self.segment]
             else:
                 pieces = sliding_window_view(samples, self.segment, axis=-1)[..., starts, :]
-            spectra = np.fft.rfft(pieces * taper, self.n_fft, norm="ortho")
-            return spectra[..., bins].astype(np.complex64, copy=False)
+            spectra = padded_rfft(pieces * taper, self.n_fft)
+            return spectra[..., bins]
 
         return transform

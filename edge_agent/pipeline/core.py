@@ -26,11 +26,16 @@ from edge_agent.pipeline.trail import Evidence, Trail
 from edge_agent.settings import Settings
 from edge_agent.signals import Block, Layout, Window
 
-__all__ = ["Evidence", "Job", "Measured", "Output", "Pipeline", "Step"]
+__all__ = ["Evidence", "Job", "Measured", "Output", "Pipeline", "Step", "measured"]
 
 Output = Message | Evidence
 
 _HISTORY_LENGTH = 144
+
+
+def measured(steps: list[Step]) -> list[Step]:
+    """The steps with their jobs done. One after another, they keep the model in the CPU's cache."""
+    return [step.measure() if isinstance(step, Job) else step for step in steps]
 
 
 class Pipeline:
@@ -76,7 +81,7 @@ class Pipeline:
 
     def feed(self, block: Block) -> list[Output]:
         """``cut`` and ``apply`` in one go."""
-        return [output for step in self.cut(block) for output in self.apply(step)]
+        return [output for step in measured(self.cut(block)) for output in self.apply(step)]
 
     def cut(self, block: Block) -> list[Step]:
         """The cheap work on raw samples. A ``Job`` among the steps may be applied late, or shed."""

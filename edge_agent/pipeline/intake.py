@@ -123,7 +123,8 @@ class Intake:
         self._trail: Trail[Block] = Trail(self._monitor.save)
 
     def _begin_run(self) -> None:
-        self._frames = Gatherer(max(_LEAST_FRAME, round(self._frame_s * self._rate_hz)))
+        frame = max(_LEAST_FRAME, round(self._frame_s * self._rate_hz))
+        self._frames = Gatherer(frame, temperatures=True)
         self._level_pieces = Gatherer(round(_MAX_FRAME_S * self._rate_hz))
         self._cutters = [Cutter(self._layout, each.spec, self._rate_hz) for each in self._detectors]
         self._latest = deque(maxlen=round(_MINUTE_S / self._frame_s))
@@ -211,7 +212,7 @@ class Intake:
         """Leave out each sensor that the monitor doubted during the window, or doubts now."""
         start_s = window.elapsed_s - window.duration_s + 1 / self._rate_hz
         doubted = self._doubted_now | (self._doubted_until_s > start_s)
-        if not (doubted.any() or self._distrusted.any()):
+        if not (np.count_nonzero(doubted) or np.count_nonzero(self._distrusted)):
             return window
         return replace(
             window,

@@ -59,7 +59,8 @@ class Timeline:
 class Gatherer:
     """Joins parts of blocks into pieces of a set length, however the source cut them."""
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, *, temperatures: bool = False) -> None:
+        self._temperatures = temperatures
         self.wanted = self._length = max(1, length)
         self._parts: list[Block] = []
 
@@ -72,22 +73,24 @@ class Gatherer:
     def flush(self) -> Block | None:
         """What has been gathered so far."""
         parts, self._parts, self.wanted = self._parts, [], self._length
-        return join(parts) if parts else None
+        return join(parts, temperatures=self._temperatures) if parts else None
 
 
-def join(parts: list[Block]) -> Block:
-    """Consecutive blocks as one."""
+def join(parts: list[Block], *, temperatures: bool = True) -> Block:
+    """Consecutive blocks as one. Whoever needs only the samples can leave the readings out."""
     first = parts[0]
     if len(parts) == 1:
         return first
+    samples = np.concatenate([part.samples for part in parts], axis=1)
+    if not temperatures:
+        return Block(samples, first.sample_rate_hz, first.time_s, first.gap_s)
     starts = np.cumsum([0, *(part.samples.shape[1] for part in parts)]) / first.sample_rate_hz
     read = [(start, part) for start, part in zip(starts, parts, strict=False) if part.temperatures]
-    temperatures = tuple(
+    readings = tuple(
         Readings(
             np.concatenate([start + part.temperatures[index].offsets_s for start, part in read]),
             np.concatenate([part.temperatures[index].values_c for _, part in read]),
         )
         for index in range(len(read[0][1].temperatures) if read else 0)
     )
-    samples = np.concatenate([part.samples for part in parts], axis=1)
-    return Block(samples, first.sample_rate_hz, first.time_s, first.gap_s, temperatures)
+    return Block(samples, first.sample_rate_hz, first.time_s, first.gap_s, readings)

@@ -11,7 +11,7 @@ from edge_agent.signals import Block, Channel, Layout, Window
 T = TypeVar("T", Window, Block)
 
 MAX_EVIDENCE_BYTES = 19_000_000
-_LEG_LENGTH = 12
+_LEG_LENGTH = 30
 # The trail is always in memory, so it grows to the limit only for a window that needs it.
 _USUAL_BYTES = 7_500_000
 

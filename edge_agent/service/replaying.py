@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from edge_agent.detectors.baseline import BaselineDetector
 from edge_agent.errors import UserError
-from edge_agent.pipeline.core import Job, Measured, Output, Pipeline, Step
+from edge_agent.pipeline.core import Job, Measured, Output, Pipeline, Step, measured
 from edge_agent.pipeline.messages import Durable, Message
 from edge_agent.recordings import Playlist, Selection
 from edge_agent.service.assembly import Knowledge
@@ -125,28 +125,28 @@ class Replay:
             self._on_progress(index / len(rows))
 
 
-def _measure(batch: list[Step]) -> list[Step]:
-    return [step.measure() if isinstance(step, Job) else step for step in batch]
+def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
+    batch: list[Step] = []
+    values = 0
+    for step in steps:
+        batch.append(step)
+        values += step.window.samples.size if isinstance(step, Job) else _BATCH_VALUES // 500
+        if values >= _BATCH_VALUES:
+            yield batch
+            batch, values = [], 0
+    yield batch
 
 
 def _measured(steps: Iterable[Step], workers: int) -> Iterator[Step]:
     """The steps in their order, with each job measured on one of ``workers`` threads."""
     if workers == 1:
-        for step in steps:
-            yield from _measure([step])
+        yield from chain.from_iterable(map(measured, _batches(steps)))
         return
     ahead: deque[Future[list[Step]]] = deque()
-    batch: list[Step] = []
-    values = 0
     with ThreadPoolExecutor(workers, "measure") as pool:
-        for step in steps:
-            batch.append(step)
-            values += step.window.samples.size if isinstance(step, Job) else _BATCH_VALUES // 500
-            if values >= _BATCH_VALUES:
-                ahead.append(pool.submit(_measure, batch))
-                batch, values = [], 0
-                if len(ahead) > 2 * workers:
-                    yield from ahead.popleft().result()
-        ahead.append(pool.submit(_measure, batch))
+        for batch in _batches(steps):
+            ahead.append(pool.submit(measured, batch))
+            if len(ahead) > 2 * workers:
+                yield from ahead.popleft().result()
         while ahead:
             yield from ahead.popleft().result()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from edge_agent.errors import UserError
 from edge_agent.features.spectra import FftFeatures, TimeFeatures, bins_within
 from edge_convert.backend import keras
@@ -63,10 +65,37 @@ class PaperRecipe(NetworkRecipe):
         fit_with_progress(
             model, batches, Batches(validation, 128), options.epochs or 100, callbacks
         )
-        return model
+        return without_batch_norm(model) if self._network == "cnn" else model
 
 
-def build_network(kind: str, length: int, thermometers: int, labels: int) -> Any:
+def without_batch_norm(cnn: Any) -> Any:
+    """The trained CNN as the same function with two fewer layers, which runs a third faster.
+
+    The converter cannot fold a batch norm that follows a ReLU. A positive scale passes back
+    through the ReLU into the convolution, and the shift passes on into the next layer's bias.
+    """
+    layers = [layer for layer in cnn.layers if layer.weights]
+    first, first_norm, second, second_norm, dense, last = layers
+    weights = [each.get_weights() for each in (first, second, dense, last)]
+    for index, norm in enumerate((first_norm, second_norm)):
+        gamma, beta, mean, variance = norm.get_weights()
+        if gamma.min() <= 0:
+            return cnn
+        scale = gamma / np.sqrt(variance + norm.epsilon)
+        weights[index] = [each * scale for each in weights[index]]
+        kernel, bias = weights[index + 1]
+        by_channel = kernel.reshape(-1, len(scale), len(bias)).sum(axis=0)
+        weights[index + 1] = [kernel, bias + (beta - mean * scale) @ by_channel]
+    lengths = {name: tensor.shape[1] for name, tensor in cnn.input.items()}
+    shape = lengths["signal"], lengths.get("temperatures", 0), last.units
+    folded = build_network("cnn", *shape, batch_norm=False)
+    folded.set_weights([array for pair in weights for array in pair])
+    return folded
+
+
+def build_network(
+    kind: str, length: int, thermometers: int, labels: int, *, batch_norm: bool = True
+) -> Any:
     """The paper's ``cnn`` or ``ann``, with the temperatures appended to the signal."""
     layers = keras.layers
     inputs = {"signal": keras.Input((length,), name="signal")}
@@ -96,5 +125,6 @@ def build_network(kind: str, length: int, thermometers: int, labels: int) -> Any
             layers.Dense(16, activation="relu"),
         ]
     for layer in [*stack, layers.Dense(labels, activation="softmax")]:
-        flow = layer(flow)
+        if batch_norm or not isinstance(layer, layers.BatchNormalization):
+            flow = layer(flow)
     return keras.Model(inputs, flow)
