@@ -1,8 +1,9 @@
 """A month of the simulated bridge through the service at full speed: does anything grow?
 
-python -m benchmarks.soak [--days 30] [--model BUNDLE]
+python -m benchmarks.soak [--days 30] [--model BUNDLE] [--learned]
 
-The baseline is learned and arms itself on the way. Every day has a sensor fault and an impact.
+The gateway learns its baseline and arms itself on the way, or with --learned starts from one of
+the three days before. Every day has a sensor fault and an impact.
 """
 
 import argparse
@@ -15,17 +16,27 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import finish, report
+from edge_agent.simulation import Bridge, simulate
+from edge_convert.simulating import write_tdms
 from tests.service.rig import Agent, bridge, write_config
-from tests.support import Mosquitto
+from tests.support import AGENT, Mosquitto, run
 
 _DAY_S = 86400
 _START = datetime(2025, 3, 1, tzinfo=UTC)
+
+
+def learn(folder):
+    before = simulate(Bridge(), _START.timestamp() - 3 * _DAY_S, 3 * _DAY_S, seed=1)
+    write_tdms(folder / "before.tdms", Bridge(), before)
+    run(AGENT, "baseline", "learn", folder / "before.tdms", "-o", folder / "baseline.json")
+    return folder / "baseline.json"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--days", type=int, default=30)
     parser.add_argument("--model", type=Path, help="trained on edge-convert simulate bridge")
+    parser.add_argument("--learned", action="store_true")
     options = parser.parse_args()
     story = [
         event
@@ -40,7 +51,11 @@ def main():
     samples, peak_mb = [], 0
     with tempfile.TemporaryDirectory() as name, Mosquitto(name) as broker:
         source = bridge(start=_START, story=story)
-        with Agent(write_config(Path(name), broker.port, source=source, model=model)) as agent:
+        baseline = learn(Path(name)) if options.learned else None
+        config = write_config(
+            Path(name), broker.port, source=source, model=model, baseline=baseline
+        )
+        with Agent(config) as agent:
             process, day = psutil.Process(agent.process.pid), 0
             while day < options.days:
                 sizes = [time.sleep(0.02) or process.memory_info().rss / 1e6 for _ in range(10)]
