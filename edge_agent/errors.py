@@ -1,4 +1,4 @@
-"""Errors that a user can act on."""
+"""Errors that a user can act on, and text that is safe to show."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,3 +18,8 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs the '{extra}' extra ({error.name} is not installed); "
             f"in the project's folder run: pip install '.[{extra}]'"
         ) from error
+
+
+def printable(text: object) -> str:
+    """Names and notes come from other people, and must not steer the terminal."""
+    return "".join(each if each.isprintable() else " " for each in str(text))

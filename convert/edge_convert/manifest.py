@@ -1,15 +1,18 @@
 """The manifest: a CSV whose rows label stretches of recordings."""
 
+import csv
 import difflib
+import io
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edge_agent.errors import UserError
+from edge_agent.files import replacing
 from edge_agent.inference.description import MAX_LABELS, Label
 from edge_agent.recordings.table import read_table
 
@@ -200,3 +203,11 @@ def _check_overlaps(records: Sequence[Record], path: Path) -> None:
             )
         if (record.end_s or math.inf) > until_s:
             latest[key] = record
+
+
+def write_manifest(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """The first row is the header."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    with replacing(path) as file:
+        file.write(text.getvalue().encode())

@@ -1,6 +1,5 @@
 """Writes simulated recordings, and the manifest that labels them."""
 
-import csv
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +14,7 @@ from edge_agent.signals import Block
 from edge_agent.simulation import Bridge, Girder, Structure, simulate
 from edge_agent.simulation.girder import HEAT_RANGE_C, Excitation, Heat
 from edge_agent.simulation.weather import DAY_S
+from edge_convert.manifest import write_manifest
 from edge_convert.progress import track
 
 START = datetime(2025, 1, 1, tzinfo=UTC)
@@ -115,8 +115,7 @@ def write_records(records: Sequence[Record], folder: Path) -> Path:
         write_tdms(folder / name, record.structure, blocks)
         grade = record.structure.states[record.state]
         rows.append((name, record.state, f"run-{record.run + 1}", grade.severity, grade.location))
-    with manifest.open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
+    write_manifest(manifest, rows)
     return manifest
 
 

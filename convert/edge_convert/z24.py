@@ -1,7 +1,5 @@
 """Manifests for a user's own copy of the Z24 bridge's progressive damage tests."""
 
-import csv
-import io
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_agent.errors import UserError
-from edge_agent.files import replacing
 from edge_agent.recordings import Playlist
+from edge_convert.manifest import write_manifest
 from edge_convert.progress import track
 
 SCENARIOS = range(1, 18)
@@ -120,12 +118,9 @@ def _read_channels(files: dict[_Key, Path]) -> tuple[dict[_Key, list[str]], list
 
 
 def _write(path: Path, rows: Sequence[tuple[_Key, str]], files: dict[_Key, Path]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["file", "label", "group", "channels", "sample_rate_hz"])
+    table: list[Sequence[object]] = [["file", "label", "group", "channels", "sample_rate_hz"]]
     for (scenario, setup), channels in rows:
         file = Path(os.path.relpath(files[scenario, setup].resolve(), path.parent.resolve()))
         label = PAPER_LABELS.get(scenario, f"scenario-{scenario:02}")
-        writer.writerow([file.as_posix(), label, f"setup-{setup:02}", channels, _RATE_HZ])
-    with replacing(path) as out:
-        out.write(text.getvalue().encode())
+        table.append([file.as_posix(), label, f"setup-{setup:02}", channels, _RATE_HZ])
+    write_manifest(path, table)

@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperGroup
 
 from edge_agent import __version__
-from edge_agent.errors import UserError
+from edge_agent.errors import UserError, printable
 
 
 def _print_version(wanted: bool) -> None:
@@ -62,4 +62,4 @@ def run_program(name: str, summary: str, package: str, commands: Sequence[str]) 
         text = str(error)
         if isinstance(error, OSError) and error.filename:
             text = f"{os.fsdecode(error.filename)}: {error.strerror}"
-        sys.exit(f"error: {' '.join(text.split())}")
+        sys.exit(f"error: {printable(' '.join(text.split()))}")

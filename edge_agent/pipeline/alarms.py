@@ -1,5 +1,6 @@
 """The life cycle of alarms, after ISA-18.2."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -178,6 +179,18 @@ class AlarmBank:
         if not entry.message.shelved:
             entry.shelved_until_s = None
         return entry.message
+
+    def adopt(self, stored: Sequence[Alarm]) -> None:
+        """Take up active alarms that the saved state lacks, as when it was lost or is an old spare.
+
+        Otherwise the state could turn healthy beside a damage alarm that nobody can reset.
+        """
+        episodes = {alarm.episode for alarm in self.current()}
+        now_s = self._stamp.now_s
+        for alarm in stored:
+            if alarm.active and not self.active(alarm.name) and alarm.episode not in episodes:
+                # How long a shelf had left is not known, so it ends.
+                self._entries[alarm.name] = _Entry(alarm, now_s, now_s if alarm.shelved else None)
 
     def save(self) -> SavedState:
         entries = [

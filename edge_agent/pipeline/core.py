@@ -153,6 +153,10 @@ class Pipeline:
         """The state, if one has been announced, and each alarm's latest message."""
         return [*filter(None, [self._state.message]), *self._alarms.current()]
 
+    def adopt(self, stored: Sequence[Alarm]) -> None:
+        """After ``restore``: the alarms that were published and still stand."""
+        self._alarms.adopt(stored)
+
     def snapshot(self) -> Waveform | None:
         """The newest raw samples; None before the first frame."""
         block = self._intake.latest()

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
+from edge_agent.errors import printable
 from edge_agent.pipeline.messages import Alarm, Assessment, Baseline, Message, State
 
 
@@ -24,8 +25,7 @@ def text_line(message: Message) -> str | None:
             text = f"baseline of {len(message.modes)} modes: {message.note}"
         case _:
             return None
-    shown = "".join(character if character.isprintable() else " " for character in text)
-    return f"{message.time:%Y-%m-%d %H:%M:%S}  {shown}"
+    return f"{message.time:%Y-%m-%d %H:%M:%S}  {printable(text)}"
 
 
 def told(

@@ -12,14 +12,13 @@ from typing import Any, BinaryIO, Literal, TypeVar
 import structlog
 from pydantic import ValidationError
 
-from edge_agent.errors import UserError
+from edge_agent.errors import UserError, printable
 from edge_agent.pipeline.messages import Command, Reply
 from edge_agent.service.control import Answer, ControlServer, Request
 from edge_agent.service.engine import Engine, Inbox
 from edge_agent.service.loadout import Loadout, Outfitter, is_live
 from edge_agent.service.notify import notify
 from edge_agent.service.operations import Operations
-from edge_agent.service.overview import printable
 from edge_agent.service.resuming import restore_saved
 from edge_agent.settings import Settings, load_settings
 from edge_agent.sources.contract import Source

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import structlog
 
 from edge_agent import __version__
+from edge_agent.errors import printable
 from edge_agent.pipeline.core import Evidence, Job, Measured, Output, Pipeline
 from edge_agent.pipeline.messages import Alarm, Change, Message, State, utc
 from edge_agent.service.analysis import Analysis
@@ -21,8 +22,7 @@ from edge_agent.service.courier import Courier, Vitals, silenced
 from edge_agent.service.loadout import Loadout
 from edge_agent.service.memory import release_free_memory
 from edge_agent.service.notify import notify
-from edge_agent.service.overview import printable
-from edge_agent.service.resuming import adopt_alarms, stored_alarms
+from edge_agent.service.resuming import stored_alarms
 from edge_agent.service.workers import Acquisition
 from edge_agent.signals import Block
 from edge_agent.store.outbox import Outbox
@@ -91,7 +91,7 @@ class Engine:
         self._afresh = afresh
         self.gate.done.extend(commands_done)
         if not afresh:
-            adopt_alarms(self.pipeline, self._stored)
+            self.pipeline.adopt(self._stored)
 
     def run(self) -> None:
         """Until ``stopping`` is set, or the source has ended and the outbox is sent."""

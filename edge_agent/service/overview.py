@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from edge_agent.errors import UserError
+from edge_agent.errors import UserError, printable
 from edge_agent.service.control import NotRunningError, ask
 from edge_agent.store.database import current_messages, reading
 
@@ -47,11 +47,6 @@ def overview(folder: Path) -> Json:
         "models": answer.get("models"),
         "state_dir": str(folder),
     }
-
-
-def printable(text: object) -> str:
-    """Names and notes come from other people, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else " " for each in str(text))
 
 
 def status_text(view: Json) -> str:

@@ -27,21 +27,3 @@ def stored_alarms(outbox: Outbox) -> list[Alarm]:
     """Each alarm's newest message."""
     messages = (parse_message(row.payload) for row in outbox.current.values())
     return [each for each in messages if isinstance(each, Alarm)]
-
-
-def adopt_alarms(pipeline: Pipeline, stored: list[Alarm]) -> None:
-    """Take up active alarms that the saved state lacks, as when it was lost or is an old spare.
-
-    Otherwise the state could turn healthy beside a damage alarm that nobody can reset.
-    """
-    held = [each for each in pipeline.current() if isinstance(each, Alarm)]
-    names, episodes = {each.name for each in held if each.active}, {each.episode for each in held}
-    lacking = [a for a in stored if a.active and a.name not in names and a.episode not in episodes]
-    if lacking:
-        state = pipeline.save()
-        state["alarms"]["entries"] += [
-            {"message": each.model_dump(mode="json"), "annunciated_s": state["now_s"]}
-            for each in lacking
-        ]
-        # How long a shelf had left is not known, so it ends.
-        pipeline.restore(state, downtime_s=None)
