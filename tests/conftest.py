@@ -1,10 +1,19 @@
-import pytest
-from hypothesis import settings
+import os
 
-from tests.support import DATA, Mosquitto
+# Results then depend neither on the machine's cores nor on the tests that run beside them.
+for library in ("OMP_NUM", "OPENBLAS_NUM", "TF_NUM_INTRAOP", "TF_NUM_INTEROP"):
+    os.environ[f"{library}_THREADS"] = "1"
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+from hypothesis.internal.conjecture import providers  # noqa: E402
+
+from tests.support import DATA, Mosquitto  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# Hypothesis draws on constants in whatever modules are loaded, which would undo the seed.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture(scope="session")

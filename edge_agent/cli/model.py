@@ -41,7 +41,7 @@ def model(
     """Verify a model, try it in shadow, switch to it, or roll back, while measuring goes on."""
     import json
 
-    from edge_agent.errors import UserError
+    from edge_agent.errors import UserError, printable
     from edge_agent.service import overview
     from edge_agent.store.folder import state_folder
 
@@ -57,7 +57,7 @@ def model(
         from edge_agent.settings import load_settings
 
         named = config != DEFAULT_CONFIG or config.exists()
-        detail = overview.printable(verify(bundle, load_settings(config) if named else None))
+        detail = printable(verify(bundle, load_settings(config) if named else None))
     else:
         request = Action.SHADOW if action is Action.UNSHADOW else action
         detail = overview.change_model(state_folder(config), request, bundle, by)

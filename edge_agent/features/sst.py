@@ -27,6 +27,8 @@ _STRETCH = 768
 _INSTANTS = np.arange(_STRETCH, dtype=np.float32)
 _SAMPLING_ERROR = 0.47
 """On noise, the worst case, the relative error is this times step / sqrt(scale x column width)."""
+_FEWEST_TO_SKIP = 256
+"""A shorter signal averages no sampling error away, and costs little at the finest setting."""
 _BLOW_SCALES = 40
 """A blow is over within so many scales, so a wider column averages no more of its error away."""
 
@@ -57,6 +59,8 @@ class SstImage(SstGrid):
         super().__init__(sample_rate_hz, n_samples, shape=shape, band_hz=band_hz)
         if not 0 <= tolerance <= 1:
             raise UserError(f"the SST tolerance is a share from 0 to 1, not {tolerance}")
+        if self.n_samples < _FEWEST_TO_SKIP:
+            tolerance = 0
         self.tolerance = tolerance
         # ssqueezepy's padded length. The longest wavelets wrap around it, so it shows in the image.
         self._length = 2 ** (1 + round(np.log2(self.n_samples)))

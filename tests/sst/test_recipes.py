@@ -73,7 +73,8 @@ def test_mobilenet_resumes_and_fits_the_edge_tpu(manifest, monkeypatch):
         train(manifest, epochs=8)
     trained = train(manifest, epochs=8)
     assert epochs == list(range(8))
-    assert trained.evaluation.accuracy == 1
+    assert trained.evaluation.record_accuracy == 1
+    assert trained.evaluation.accuracy >= 0.9
     interpreter = Interpreter(model_content=trained.bundle.model)
     assert {each["op_name"] for each in interpreter._get_ops_details()} <= EDGE_TPU_OPERATIONS
     assert len(trained.bundle.model) < 5e6

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from edge_agent.errors import UserError
@@ -65,6 +65,7 @@ def test_measured_records(data):
     top_hz=st.floats(10, 50),
     octaves=st.floats(0.5, 8),
 )
+@example(n=64, rows=260, columns=14, top_hz=10.0, octaves=0.5)
 def test_any_grid(n, rows, columns, top_hz, octaves):
     """Any length, band and size gives ssqueezepy's image, with more columns than samples too."""
     signal = generated(n, seed=rows)["tones in noise"]

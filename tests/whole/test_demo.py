@@ -1,8 +1,6 @@
 import json
 import os
 import re
-import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -67,14 +65,13 @@ def test_every_message_is_marked_simulated_and_fits_its_schema(demo_lines):
 def test_the_readme_commands_run(tmp_path):
     """Its walk-through works as typed, and the scripts that it starts with are there to run."""
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    commands = [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
-    scripts = [words[0] for words in commands if words[0].startswith("scripts/")]
+    lines = [line for block in blocks for line in block.splitlines()]
+    scripts = [line.split()[0] for line in lines if line.startswith("scripts/")]
     assert {"scripts/demo", "scripts/test"} <= set(scripts)
     assert all(os.access(ROOT / script, os.X_OK) for script in scripts)
 
-    shutil.copy(ROOT / "config.example.yaml", tmp_path)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    walk = [line for block in blocks for line in block.splitlines() if line.startswith("edge-")]
+    walk = [line for line in lines if line.startswith("edge-")]
     assert len(walk) >= 6
     for line in walk:
         last = run(["bash", "-c"], line, cwd=tmp_path, env={**os.environ, "PATH": path})
