@@ -73,7 +73,9 @@ def main():
     first, last = (days > 0.5) & (days <= 1.5), days > options.days - 1
     print(f"{status['last_seq']} messages; losses: {status['losses'] or 'none'}")
     # Over a day's samples, since windows come and go, and a sample may catch a file being written.
-    memory = columns[0][last].mean() - columns[0][first].mean()
+    # The highest day counts, as a system that reclaims pages would flatter the last.
+    daily = [columns[0][days.astype(int) == day].mean() for day in range(1, options.days)]
+    memory = max(daily, default=columns[0][last].mean()) - columns[0][first].mean()
     descriptors, threads = (np.median(c[last]) - np.median(c[first]) for c in columns[1:])
     report("memory growth after the first day", memory, "MB", at_most=2)
     report("descriptor growth", descriptors, at_most=0)
