@@ -65,7 +65,6 @@ def main(folder, most_days):
     day = usage(*ONE_CORE, *replay, files[-1])
     show("replay, a day, one core", day)
     report("a day with every detector on, one core", day.wall_s, "s", at_most=20)
-    show("replay, a day, every core", usage(*replay, files[-1]))
     page = ("--report", folder / "report.html")
     show(f"replay and report, {most_days} days, every core", usage(*replay, *files, *page))
 

@@ -77,8 +77,10 @@ class Job:
     window: Window
 
     def measure(self) -> Measured:
+        return self.done(self.detector.measure(self.window))
+
+    def done(self, measurement: Any) -> Measured:
         window = self.window
-        measurement = self.detector.measure(window)
         return Measured(window.time_s, window.elapsed_s, self.detector, measurement, window)
 
 

@@ -1,19 +1,18 @@
 """Runs files through the pipeline at full speed, with no broker and no stored state."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 
 from edge_agent.detectors.baseline import BaselineDetector
 from edge_agent.errors import UserError
-from edge_agent.pipeline.core import Job, Measured, Output, Pipeline, Step, measured
+from edge_agent.pipeline.core import Measured, Output, Pipeline, Step
 from edge_agent.pipeline.messages import Durable, Message
 from edge_agent.recordings import Playlist, Selection
 from edge_agent.service.assembly import Knowledge
 from edge_agent.service.frequency_table import is_frequency_table, read_frequency_table
+from edge_agent.service.measuring import measure_in_order
 from edge_agent.service.reproducing import decide_again
 from edge_agent.settings import Settings, load_settings
 from edge_agent.settings.accelerator import AcceleratorSettings
@@ -22,8 +21,6 @@ from edge_agent.signals import Layout
 from edge_agent.store.evidence import is_evidence
 
 STREAM = "replay"
-# Enough work to repay a hand-over between threads, and little enough to hold in memory.
-_BATCH_VALUES = 100_000
 
 
 def replay_settings(config: Path | None, model: Path | None, baseline: Path | None) -> Settings:
@@ -93,7 +90,9 @@ class Replay:
                 self._on_progress(playlist.progress)
 
         unheard = {each.name: each for each in detectors}
-        for step in _measured(steps(), self._workers):
+        # One file, however large, is replayed within one process's memory.
+        workers = self._workers if len(self._paths) > 1 else 1
+        for step in measure_in_order(steps(), self._settings, playlist.layout, workers):
             if isinstance(step, Measured):
                 unheard.pop(step.detector.name, None)
             yield from pipeline.apply(step)
@@ -123,30 +122,3 @@ class Replay:
         for index, (time_s, row) in enumerate(rows):
             yield from pipeline.apply(Measured(time_s, row.elapsed_s, detector, row))
             self._on_progress(index / len(rows))
-
-
-def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
-    batch: list[Step] = []
-    values = 0
-    for step in steps:
-        batch.append(step)
-        values += step.window.samples.size if isinstance(step, Job) else _BATCH_VALUES // 500
-        if values >= _BATCH_VALUES:
-            yield batch
-            batch, values = [], 0
-    yield batch
-
-
-def _measured(steps: Iterable[Step], workers: int) -> Iterator[Step]:
-    """The steps in their order, with each job measured on one of ``workers`` threads."""
-    if workers == 1:
-        yield from chain.from_iterable(map(measured, _batches(steps)))
-        return
-    ahead: deque[Future[list[Step]]] = deque()
-    with ThreadPoolExecutor(workers, "measure") as pool:
-        for batch in _batches(steps):
-            ahead.append(pool.submit(measured, batch))
-            if len(ahead) > 2 * workers:
-                yield from ahead.popleft().result()
-        while ahead:
-            yield from ahead.popleft().result()
