@@ -110,6 +110,8 @@ def real_agent(folder, broker_port, speed=30):
     source = {"type": "simulator", "structure": "bridge", "speed": speed}
     settings = {"site": "test", "gateway": "deck", "state_dir": "state"}
     settings["source"] = source | {"story": [{"at_s": 130, "impact_g": 0.5}]}
+    # So long that a page can open before the impact's evidence is written.
+    settings["impact"] = {"after_s": 120}
     settings["mqtt"] = {"host": "127.0.0.1", "port": broker_port}
     config = folder / "agent.yaml"
     config.write_text(json.dumps(settings))

@@ -192,6 +192,15 @@ async function fetchData(what, more = "") {
   Object.assign(document.createElement("a"), { href, download }).click();
 }
 
+// An impact is announced at once, and its evidence is written when the shaking has been recorded.
+async function fetchEvidence() {
+  const impact = new URLSearchParams(byId("waveform").dataset.query).get("episode").startsWith("impact");
+  for (let tries = impact ? 10 : 1; tries-- && !byId("waveform-charts").firstChild; ) {
+    await fetchData("waveform");
+    await pause(CHARTS_MS);
+  }
+}
+
 const chosenChannel = () => `&channel=${encodeURIComponent(byId("channel")?.value ?? "")}`;
 const busy = new Set();
 document.addEventListener("click", async ({ target }) => {
@@ -218,5 +227,5 @@ document.documentElement.dataset.live = "";
 if (byId("charts")) followCharts(byId("charts"));
 // A link on another site must not make a gateway spend its data.
 if (document.querySelector("[data-automatic]") && document.referrer.startsWith(`${location.origin}/`)) {
-  fetchData("waveform");
+  fetchEvidence();
 }
