@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from edge_agent.settings.base import Section, SettingsPath
-from edge_agent.settings.mqtt import is_loopback
+from edge_agent.settings.mqtt import wants_tls
 
 MAX_SENSORS = 1024
 PRESETS = {"pcb-393b12": (10_000.0, 0.5)}
@@ -122,9 +122,7 @@ class GrpcSettings(Section):
 
     @property
     def uses_tls(self) -> bool:
-        if self.tls is None:
-            return not is_loopback(self.host) or bool(self.ca_file or self.cert_file)
-        return self.tls
+        return wants_tls(self.tls, self.host, self.ca_file or self.cert_file)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -14,6 +15,11 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def wants_tls(asked: bool | None, host: str, certificate: Path | None) -> bool:
+    """Unless the settings say, TLS is off only for loopback with no certificate named."""
+    return (not is_loopback(host) or certificate is not None) if asked is None else asked
 
 
 class MqttSettings(Section):
@@ -50,9 +56,7 @@ class MqttSettings(Section):
 
     @property
     def uses_tls(self) -> bool:
-        if self.tls is None:
-            return not self.loopback or bool(self.ca_file or self.cert_file)
-        return self.tls
+        return wants_tls(self.tls, self.host, self.ca_file or self.cert_file)
 
     @property
     def address(self) -> tuple[str, int]:
