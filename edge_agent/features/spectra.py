@@ -4,16 +4,18 @@ import math
 from typing import Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pydantic import Field
 
 from edge_agent.features.contract import Extractor, Features
 from edge_agent.signals import Floats, Samples
 
+Spectra = NDArray[np.complex64]
+
 MAX_FFT = 1 << 22
 MAX_BINS = 2048
 _TINY = np.float32(1e-30)
+_SMOOTHED_AT_ONCE = 64
 
 
 def z_score(samples: Samples) -> tuple[Samples, Samples]:
@@ -25,7 +27,16 @@ def z_score(samples: Samples) -> tuple[Samples, Samples]:
     return centred, level
 
 
-def padded_rfft(rows: Samples, n_fft: int) -> NDArray[np.complex64]:
+def segments_of(rows: Samples, starts: NDArray[np.intp], length: int) -> Samples:
+    """A copy (..., starts, length) of the stretches of (..., n) that begin there."""
+    flat = np.ascontiguousarray(rows).reshape(-1)
+    # As ``sliding_window_view``, whose checks take longer than the copy.
+    every = np.ndarray((len(flat) - length + 1, length), flat.dtype, flat, 0, 2 * flat.strides)
+    firsts = np.arange(0, len(flat), rows.shape[-1]).reshape(*rows.shape[:-1], 1)
+    return np.asarray(every[firsts + starts])
+
+
+def padded_rfft(rows: Samples, n_fft: int) -> Spectra:
     """NumPy transforms several rows at once only if it need not pad them itself."""
     if rows.shape[-1] < n_fft:
         padded = np.zeros((*rows.shape[:-1], n_fft), rows.dtype)
@@ -40,6 +51,12 @@ def bins_within(band_hz: tuple[float, float], sample_rate_hz: float, n_fft: int)
     return slice(math.ceil(band_hz[0] / step_hz - 1e-6), last + 1)
 
 
+def in_phase(subscripts: str, first: Spectra, second: Spectra) -> Samples:
+    """The real part of ``einsum(first, conj(second))``, which must keep the last axis."""
+    sums: Samples = np.einsum(subscripts, first.view(np.float32), second.view(np.float32))
+    return sums[..., ::2] + sums[..., 1::2]
+
+
 def smoothing(bins: int, width: float) -> Samples:
     """A Gaussian mean along the last axis, as a matrix to multiply by."""
     if bins > MAX_BINS:
@@ -47,6 +64,20 @@ def smoothing(bins: int, width: float) -> Samples:
     distance = np.subtract.outer(np.arange(bins), np.arange(bins)) / width
     weights = np.exp(-0.5 * distance**2) * (np.abs(distance) < 4)
     return np.asarray(weights / weights.sum(axis=0), np.float32)
+
+
+class Smoother:
+    """Multiplies (rows, bins) by ``smoothing``, leaving out the zeros that are most of it."""
+
+    def __init__(self, bins: int, width: float) -> None:
+        matrix, reach = smoothing(bins, width), math.ceil(4 * width)
+        self._blocks = []
+        for own in np.array_split(np.arange(bins), max(1, bins // _SMOOTHED_AT_ONCE)):
+            near = slice(max(0, own[0] - reach), own[-1] + reach)
+            self._blocks.append((near, matrix[near].take(own, axis=1)))
+
+    def __call__(self, rows: Samples) -> Samples:
+        return np.concatenate([rows[:, near] @ block for near, block in self._blocks], axis=1)
 
 
 class TimeFeatures(Features):
@@ -95,16 +126,16 @@ class Segments(Features):
         bins = bins_within(self.band_hz, sample_rate_hz, self.n_fft)
         phase = (np.arange(self.segment) + 0.5) / self.segment
         shape = np.sin(np.pi * phase) if self.taper == "hann" else np.cos(np.pi * phase / 2)
-        taper = (shape**2).astype(np.float32)
         count = math.ceil(3 * (n_samples - self.segment) / self.segment) + 1
         count = 1 if self.taper == "decay" else count
         starts = np.linspace(0, n_samples - self.segment, count).astype(np.intp)
+        taper = np.tile((shape**2).astype(np.float32), (count, 1))
 
-        def transform(samples: Samples) -> NDArray[np.complex64]:
+        def transform(samples: Samples) -> Spectra:
             if count == 1:
                 pieces = samples[..., None, : self.segment] * taper
             else:
-                pieces = sliding_window_view(samples, self.segment, axis=-1)[..., starts, :]
+                pieces = segments_of(samples, starts, self.segment)
                 pieces *= taper
             return padded_rfft(pieces, self.n_fft)[..., bins]
 

@@ -12,14 +12,21 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from edge_agent.features.contract import Extractor, Features
-from edge_agent.features.spectra import FftFeatures, Segments, smoothing, z_score
+from edge_agent.features.spectra import (
+    FftFeatures,
+    Segments,
+    Smoother,
+    Spectra,
+    in_phase,
+    smoothing,
+    z_score,
+)
 from edge_agent.section import Section
 from edge_agent.signals import Samples
 
-Spectra = NDArray[np.complex64]
-
 _TINY = np.float32(1e-12)
 _LEVELLING_BINS = (3.0, 3.6, 7.0)
+_ENERGY_WEIGHTS = np.array([1, 3, 4, 3, 1]) / 12
 
 
 class Mode(Section):
@@ -51,15 +58,32 @@ class _Scale(NamedTuple):
 
     spectra: Spectra
     """(channels, segments, bins)"""
-    gain: Samples
-    """(segments, bins): what levels the power."""
-    levelled: Samples
-    """(channels, bins): the mean power with that gain."""
+    levelled: Spectra
+    """The same, with a gain for each segment and bin that levels the power."""
     power: Samples
+    """(channels, bins): the mean with that gain."""
 
-    def levelled_spectra(self) -> Spectra:
-        spectra: Spectra = self.spectra * np.sqrt(self.gain).astype(np.complex64)
-        return spectra
+
+class _Steadier:
+    """Evens out bursts, by the energy in short frames and their neighbours."""
+
+    def __init__(self, frame: int, n_samples: int) -> None:
+        self._starts = np.arange(0, n_samples - frame + 1, frame)
+        self._lengths = np.diff(self._starts, append=n_samples)
+        frames = np.arange(len(self._starts))
+        self._neighbours = np.add.outer(frames, np.arange(-2, 3)).clip(0, frames[-1])
+        # Where each sample lies between the frames' middles.
+        places = np.interp(np.arange(n_samples), self._starts + frame / 2, frames)
+        self._counts = np.bincount(places.astype(np.intp), minlength=len(frames))
+        self._shares = (places % 1).astype(np.float32)
+        self._next = self._neighbours[:, 3]
+
+    def gains(self, scored: Samples) -> Samples:
+        power = np.einsum("cn,cn->n", scored, scored)
+        energy = np.add.reduceat(power, self._starts) / (self._lengths * len(scored))
+        gains = ((energy[self._neighbours] @ _ENERGY_WEIGHTS + 1e-4) ** -0.5).astype(np.float32)
+        rises = gains[self._next] - gains
+        return np.asarray(gains.repeat(self._counts) + rises.repeat(self._counts) * self._shares)
 
 
 class Analysis:
@@ -73,8 +97,9 @@ class Analysis:
             bins * each.n_fft / each.segment
             for bins, each in zip(_LEVELLING_BINS, scales, strict=True)
         ]
-        self._smooth = list(map(smoothing, map(len, grids_hz), widths))
-        self._frame = None if scales[0].taper == "decay" else max(scales[0].segment // 5, 4)
+        self._smooth = list(map(Smoother, map(len, grids_hz), widths))
+        frame = max(scales[0].segment // 5, 4)
+        self._steadier = None if scales[0].taper == "decay" else _Steadier(frame, n_samples)
         self._magnitudes = None
         if settings.type == "spectral+fft":
             plain = FftFeatures(band_hz=scales[2].band_hz, n_fft=n_samples)
@@ -97,26 +122,22 @@ class Analysis:
     def _steadied(self, samples: Samples) -> Samples:
         """Z-scored, with bursts evened out. A blow keeps its decay."""
         scored = z_score(samples)[0]
-        if self._frame is None:
-            return scored
-        n = scored.shape[1]
-        starts = np.arange(0, n - self._frame + 1, self._frame)
-        energy = np.add.reduceat(np.square(scored).mean(axis=0), starts) / np.diff(starts, append=n)
-        energy = np.convolve(np.pad(energy, 2, "edge"), np.array([1, 3, 4, 3, 1]) / 12, "valid")
-        gain = np.interp(np.arange(n), starts + self._frame / 2, (energy + 1e-4) ** -0.5)
-        return scored * gain.astype(np.float32)
+        if self._steadier:
+            scored *= self._steadier.gains(scored)
+        return scored
 
     def _scale(self, steadied: Samples, number: int) -> _Scale:
         spectra = self._transforms[number](steadied)
-        power = np.square(np.abs(spectra))
-        channels, segments, _ = power.shape
-        gain = 1 / (power.sum(axis=0) / channels @ self._smooth[number] + _TINY)
-        levelled = np.einsum("csb,sb->cb", power, gain) / segments + _TINY
-        return _Scale(spectra, gain, levelled, power)
+        background = self._smooth[number](in_phase("csb,csb->sb", spectra, spectra))
+        gains = 1 / np.sqrt(background / np.float32(len(spectra)) + _TINY)
+        # The same gain for the real and the imaginary part, which is quicker than a complex one.
+        both = (gains * np.complex64(1 + 1j)).view(np.float32)
+        levelled = (spectra.view(np.float32) * both).view(np.complex64)
+        return _Scale(spectra, levelled, _mean_power(levelled) + _TINY)
 
     def cross_spectra(self, samples: Samples) -> Samples:
         """The real part (bins, channels, channels) at the middle resolution."""
-        spectra = self._scale(self._steadied(samples), 1).levelled_spectra().transpose(2, 0, 1)
+        spectra = self._scale(self._steadied(samples), 1).levelled.transpose(2, 0, 1)
         products: Samples = (spectra @ spectra.conj().swapaxes(1, 2)).real / spectra.shape[2]
         return products
 
@@ -125,9 +146,8 @@ class Analysis:
         alive = ~np.isnan(samples[:, 0])
         if not alive.any():
             alive, samples = ~alive, np.zeros_like(samples)
-        steadied = self._steadied(samples[alive])
-
         whole = alive.all()
+        steadied = self._steadied(samples if whole else samples[alive])
 
         def every_row(values: NDArray[Any]) -> NDArray[Any]:
             if whole:
@@ -136,29 +156,31 @@ class Analysis:
             full[alive] = values
             return full
 
-        scales = [self._scale(steadied, number) for number in range(3)]
-        coarse, middle = (every_row(each.levelled_spectra()) for each in scales[:2])
-        coarse_power, middle_power, fine_power = (every_row(each.levelled) for each in scales)
-        plain = every_row(scales[1].power.mean(axis=1) + _TINY)
-        coarse_coherence = _coherence(coarse, coarse_power)
-        fine_logs = np.log(fine_power)
-        sharpened = np.square(coarse_power)
+        # Each scale is finished before the next begins, while it is still in the CPU's cache.
+        coarse = self._scale(steadied, 0)
+        coarse_power, spectra = every_row(coarse.power), every_row(coarse.levelled)
+        along = _coherence(spectra, spectra, coarse_power)
+        across = _coherence(spectra, spectra * np.complex64(1j), coarse_power)
+        del coarse, spectra
+        fine_logs = np.log(every_row(self._scale(steadied, 2).power))
+        middle = self._scale(steadied, 1)
+        spectra, sharpened = every_row(middle.levelled), np.square(coarse_power)
         parts = {
-            "spectrum": _centred_logs(plain),
+            "spectrum": _centred_logs(every_row(_mean_power(middle.spectra) + _TINY)),
             "coarse": _centred_logs(coarse_power),
-            "fine": fine_logs - fine_logs @ self._smooth[2],
+            "fine": fine_logs - self._smooth[2](fine_logs),
             "slopes": (sharpened @ self._local_moment) / (sharpened @ self._local),
-            "in_phase": _coherence(middle, middle_power).real,
-            "quadrature": coarse_coherence.imag,
-            "coherent": np.square(np.abs(coarse_coherence)),
+            "in_phase": _coherence(spectra, spectra, every_row(middle.power)),
+            "quadrature": across,
+            "coherent": np.square(along) + np.square(across),
         }
         if len(self._weights):
             weights = self._weights[:, alive]
-            pairs = np.ascontiguousarray(middle if whole else middle[alive]).view(np.float32)
-            summed = np.tensordot(weights, pairs, 1).view(np.complex64)
-            parts["modes"] = self._centres(np.square(np.abs(summed)).mean(axis=1))
+            summed = weights @ middle.levelled.view(np.float32).reshape(len(steadied), -1)
+            modal = summed.view(np.complex64).reshape(len(weights), *middle.levelled.shape[1:])
+            parts["modes"] = self._centres(_mean_power(modal))
             # These hold where a sensor has been mounted the other way round.
-            parts["modes_unsigned"] = self._centres(np.square(weights) @ middle_power[alive])
+            parts["modes_unsigned"] = self._centres(np.square(weights) @ middle.power)
         if self._magnitudes:
             parts["magnitudes"] = every_row(self._magnitudes(samples[alive]))
         parts["lost"] = ~alive
@@ -170,19 +192,27 @@ class Analysis:
         return centres
 
 
+def _mean_power(spectra: Spectra) -> Samples:
+    return in_phase("csb,csb->cb", spectra, spectra) / np.float32(spectra.shape[1])
+
+
 def _centred_logs(power: Samples) -> Samples:
     logs = np.log(power)
-    logs -= logs.mean(axis=1, keepdims=True)
+    logs -= logs.sum(axis=1, keepdims=True) / np.float32(logs.shape[1])
     return logs
 
 
-def _coherence(spectra: Spectra, power: Samples) -> Spectra:
-    """Of every pair; among many channels, only of those that are listed near each other."""
+def _coherence(spectra: Spectra, others: Spectra, power: Samples) -> Samples:
+    """Its real part, for every pair; among many channels, for those listed near each other.
+
+    With ``others`` a quarter turn ahead of ``spectra``, it is the imaginary part.
+    """
     channels, segments, bins = spectra.shape
     reach = 5 if channels <= 6 else 2
-    conjugates, scale = spectra.conj(), 1 / np.sqrt((power + np.float32(1e-3)) * segments)
-    rows = [np.zeros((0, bins), np.complex64)]
+    scale = 1 / np.sqrt((power + np.float32(1e-3)) * segments)
+    rows = [np.zeros((0, bins), np.float32)]
     for first in range(channels - 1):
         near = slice(first + 1, first + 1 + reach)
-        rows.append((spectra[first] * conjugates[near]).sum(axis=1) * (scale[first] * scale[near]))
+        products = in_phase("sb,csb->cb", spectra[first], others[near])
+        rows.append(products * (scale[first] * scale[near]))
     return np.concatenate(rows)

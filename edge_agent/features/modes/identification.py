@@ -6,11 +6,12 @@ two octaves. Each is shifted down to 0 Hz, where it needs few samples and a smal
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge_agent.features.modes.ssi import Complexes, Poles, Subspace
+from edge_agent.features.modes.ssi import Complexes, Poles, Subspace, medians
+from edge_agent.features.spectra import Spectra
 from edge_agent.signals import Floats, Samples
 
 USABLE_BAND = 0.45
@@ -23,6 +24,8 @@ _MOST_COMPONENTS = 8
 _MOST_EXACT_CHANNELS = 64
 _MOST_DAMPING = 0.1
 _ORDERS = 6
+_ROWS_AT_ONCE = 4
+"""NumPy transforms so many in the time of one."""
 _FAST_LENGTHS = np.unique(
     [
         0,
@@ -33,8 +36,6 @@ _FAST_LENGTHS = np.unique(
         ),
     ]
 )
-
-Spectrum = NDArray[np.complex64]
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Band:
     """(channels, components)"""
     mixing: Floats
     """(components, channels)"""
-    spectrum: Spectrum
+    spectrum: Spectra
     """(channels, bins)"""
     offset_hz: float
     sample_rate_hz: float
@@ -114,14 +115,7 @@ def bands(samples: Samples, sample_rate_hz: float) -> Iterator[Band]:
     n = _fast_length(samples.shape[1])
     if n < 64:
         return
-    spectrum = np.zeros((len(samples), n // 2 + 1), np.complex64)
-    for row, channel in zip(spectrum, samples[:, :n], strict=True):
-        if _QUIETEST < float(channel.max()) - float(channel.min()) < 1 / _QUIETEST:
-            # A drift would be a step where the transform joins the end to the start.
-            start, end = channel[: n // 32].mean(), channel[-(n // 32) :].mean()
-            level = channel - start
-            level -= np.arange(n, dtype=np.float32) * ((end - start) / n)
-            row[:] = np.fft.rfft(level, norm="ortho")
+    spectrum = _spectrum(samples[:, :n])
     bin_hz = sample_rate_hz / n
     high = USABLE_BAND * n
     while high >= 4 * _FEWEST_CYCLES:
@@ -136,16 +130,34 @@ def bands(samples: Samples, sample_rate_hz: float) -> Iterator[Band]:
         high /= _BAND_RATIO
 
 
+def _spectrum(samples: Samples) -> Spectra:
+    """(channels, bins), with 0 for a channel that is flat or incomplete."""
+    n = samples.shape[1]
+    spectrum = np.empty((len(samples), n // 2 + 1), np.complex64)
+    steps = np.arange(n, dtype=np.float32)
+    for first in range(0, len(samples), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        levels = np.zeros(samples[rows].shape, np.float32)
+        for level, channel in zip(levels, samples[rows], strict=True):
+            if _QUIETEST < float(channel.max()) - float(channel.min()) < 1 / _QUIETEST:
+                # A drift would be a step where the transform joins the end to the start.
+                start, end = channel[: n // 32].mean(), channel[-(n // 32) :].mean()
+                np.subtract(channel, start, out=level)
+                level -= steps * ((end - start) / n)
+        np.fft.rfft(levels, norm="ortho", out=spectrum[rows])
+    return spectrum
+
+
 def _fast_length(n: int) -> int:
     """The largest length up to ``n`` with no prime factor above 7."""
     return int(_FAST_LENGTHS[np.searchsorted(_FAST_LENGTHS, n, "right") - 1])
 
 
-def _principal_components(spectrum: Spectrum) -> tuple[Samples, Floats, Floats] | None:
+def _principal_components(spectrum: Spectra) -> tuple[Samples, Floats, Floats] | None:
     """The signal in time, and the matrices from its components to the channels and back."""
     # Each channel counts by its noise floor, so neither its unit nor one strong peak matters.
     magnitudes = np.abs(spectrum[:, :: 1 + spectrum.shape[1] // 500]).astype(float)
-    floors = np.maximum(np.median(magnitudes, axis=1), 1e-4 * magnitudes.max(axis=1))
+    floors = np.maximum(medians(magnitudes), 1e-4 * magnitudes.max(axis=1))
     if not floors.any():
         return None
     gains = np.divide(1, floors, out=np.zeros(len(floors)), where=floors > 0)
@@ -155,8 +167,10 @@ def _principal_components(spectrum: Spectrum) -> tuple[Samples, Floats, Floats] 
     scales = np.sqrt(2 * powers[kept] / n)
     mixing = (gains[:, None] * basis[:, kept] / scales).T
     components = np.empty((len(kept), n), np.float32)
-    for row, weights in zip(components, mixing.astype(np.float32), strict=True):
-        row[:] = np.fft.irfft((weights @ parts).view(np.complex64), norm="ortho")
+    for first in range(0, len(kept), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        mixed = (mixing[rows].astype(np.float32) @ parts).view(np.complex64)
+        np.fft.irfft(mixed, norm="ortho", out=components[rows])
     return components, floors[:, None] * basis[:, kept] * scales, mixing
 
 
@@ -179,7 +193,7 @@ def _strongest_directions(parts: Samples, gains: Floats) -> tuple[Floats, Floats
 
 def model_orders(subspace: Subspace, band: Band) -> range:
     """From the order that stands above the noise upwards; none if the band holds only noise."""
-    significant = int((subspace.correlations > subspace.noise).sum())
+    significant = subspace.significant
     most = min((band.block_rows - 1) * len(band.samples) * 2 // 3, 60)
     return range(min(significant + 2 * _ORDERS - 2, most), 1, -2)[: _ORDERS * (significant > 1)]
 
@@ -208,18 +222,20 @@ def _stable_modes(poles: Poles, band: Band, noise: float, n_orders: int) -> list
     tolerances = 0.002 + 0.4 * dampings.clip(0, 0.03)
     distances = np.abs(np.log(frequencies / frequencies[:, None])) / tolerances[:, None]
     distances += (1 - shape_agreement(shapes, shapes)) / 0.3
-    modes = []
-    while len(kept) and (closeness := (1 - distances).clip(0).sum(axis=1)).max() > 0:
-        centre = closeness.argmax()
-        near = np.argsort(distances[centre])[: (distances[centre] < 1).sum()]
-        members = near[np.unique(poles.orders[kept[near]], return_index=True)[1]]
-        distances[members] = distances[:, members] = np.inf
+    modes, orders = [], poles.orders[kept].tolist()
+    closeness = np.maximum(1 - distances, 0)
+    while len(kept) and (totals := closeness.sum(axis=1)).max() > 0:
+        centre = totals.argmax()
+        near = np.argsort(-closeness[centre])[: np.count_nonzero(closeness[centre])].tolist()
+        # The nearest pole of each order.
+        members = np.array([*{orders[each]: each for each in reversed(near)}.values()])
+        closeness[members] = closeness[:, members] = 0
         if len(members) > n_orders / 2:
             shape = band.basis @ shapes[centre]
             modes.append(
                 Mode(
-                    float(np.median(frequencies[members])),
-                    float(np.median(dampings[members])),
+                    median(frequencies[members].tolist()),
+                    median(dampings[members].tolist()),
                     shape / shape[np.abs(shape).argmax()],
                     float(poles.correlations[kept[centre]] / noise),
                 )

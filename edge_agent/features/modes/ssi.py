@@ -2,19 +2,26 @@
 
 The weighting makes the singular values canonical correlations between past and future. Their
 level in pure noise is known, so the model order and a pole's worth need no hand-set scale.
+The method is that of Peeters and De Roeck 1999, "Reference-based stochastic subspace identification
+for output-only modal analysis", with the weighting of Akaike 1975.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.features.spectra import Spectra, segments_of
 from edge_agent.signals import Floats, Samples
 
 Complexes = NDArray[np.complex128]
 
-_ROWS_AT_ONCE = 512
+_SEGMENTS_AT_ONCE = 56
+"""Bounds the memory, and the rounding of float32 sums."""
+_TAPER = np.hanning(13) / np.hanning(13).sum()
 _RIDGE = 1e-5
 """Keeps a noiseless signal's covariance invertible; well above float32 rounding."""
 
@@ -32,49 +39,70 @@ class Poles:
     orders: NDArray[np.intp]
 
 
-def _correlations(samples: Samples, later: Samples | None, earlier: Samples, lags: int) -> Floats:
-    """(lags, channels, channels): the mean of y[t + lag] y[t]', with a weight on either sample."""
+def _correlations(samples: Samples, weights: Samples, lags: int) -> tuple[Floats, Floats]:
+    """(lags, channels, channels): two weighted means of y[t + lag] y[t]'.
+
+    In the first the earlier sample bears the whole weight, and in the second each bears its root.
+    Both come from the cross-spectra of segments that overlap by the lags (overlap-save).
+    """
     channels, n = samples.shape
-    # With `step` instants to a row, one matrix product gives `step` lags at once, many times
-    # faster than a thin product for each lag.
-    step = max(2, 48 // channels)
-    reach, width = -(-(lags - 1) // step) + 1, step * channels
+    length = 1 << max(2 * lags, round(1.5 * n**0.5)).bit_length()
+    hop = length - lags
 
-    def folded(start: int, rows: int, weights: Samples | None) -> Samples:
-        part = slice(start, start + rows * step)
-        weighted = samples[:, part] if weights is None else samples[:, part] * weights[part]
-        padded = np.zeros((rows * step, channels), np.float32)
-        padded[: weighted.shape[1]] = weighted.T
-        return padded.reshape(rows, width)
+    def spectra(segments: Samples) -> Spectra:
+        """(bins, channels, segments)"""
+        lines: NDArray[Any] = np.empty((length // 2 + 1, *segments.shape[:2]), np.complex64)
+        np.fft.rfft(segments, norm="ortho", out=lines.transpose(1, 2, 0))
+        return lines
 
-    products = np.zeros((reach, width, width))
-    for start in range(0, n, _ROWS_AT_ONCE * step):
-        rows = min(_ROWS_AT_ONCE, -(-(n - start) // step))
-        left = folded(start, rows + reach, later)
-        right = left[:rows] if later is earlier else folded(start, rows, earlier)
-        for k in range(reach):
-            products[k] += left[k : k + rows].T @ right
-    blocks = products.reshape(-1, channels, step, channels) / n
-    result: Floats = np.zeros((lags, channels, channels))
-    for k in range(step):
-        result += blocks[k : k + lags, :, k]
-    return result
+    cross = np.zeros((2, length // 2 + 1, channels, channels), complex)
+    for start in range(0, n, _SEGMENTS_AT_ONCE * hop):
+        starts = np.arange(0, min(n - start, _SEGMENTS_AT_ONCE * hop), hop)
+        padded = np.zeros((channels + 1, starts[-1] + length), np.float32)
+        count = min(n - start, padded.shape[1])
+        padded[:-1, :count] = samples[:, start : start + count]
+        np.sqrt(weights[start : start + count], out=padded[-1, :count])
+        cut = segments_of(padded, starts, length)
+        segments, roots = cut[:-1], cut[-1]
+        plain = spectra(segments)
+        segments *= roots
+        rooted = spectra(segments)
+        segments[:, :, hop:] = 0
+        cross[1] += np.vecdot(spectra(segments)[:, None], rooted[:, :, None])
+        segments *= roots
+        cross[0] += np.vecdot(spectra(segments)[:, None], plain[:, :, None])
+    earlier, both = np.fft.irfft(cross, axis=1, norm="forward")[:, :lags] / n
+    return earlier, both
 
 
 def _quietness(samples: Samples, reach: int) -> tuple[Samples, float]:
     """(n,) weights that nearly level the power, and how many samples then count as one."""
     power = np.einsum("cn,cn->n", samples, samples)
-    starts = np.arange(0, len(power), hop := max(1, reach // 2))
-    coarse = np.add.reduceat(power, starts) / np.diff(starts, append=len(power))
-    taper = np.hanning(13)
-    smooth = np.convolve(np.pad(coarse, 6, "edge"), taper / taper.sum(), "valid")
+    hop = max(1, reach // 2)
+    whole = len(power) - len(power) % hop
+    coarse = power[:whole].reshape(-1, hop) @ np.full(hop, 1 / hop, np.float32)
+    if whole < len(power):
+        coarse = np.append(coarse, power[whole:].mean())
+    smooth = np.convolve(_extended(coarse, len(_TAPER) // 2), _TAPER, "valid")
     # Levelled fully, a hammer blow would count no more than the silence after it, and a mode's own
     # swelling and fading would read as damping.
-    weights = 1 / (np.maximum(smooth, 2.5 * np.median(smooth)) + 0.1 * smooth.mean())
+    weights = 1 / (np.maximum(smooth, 2.5 * medians(smooth)) + 0.1 * smooth.sum() / len(smooth))
     levels = smooth * weights
-    ends = np.convolve(np.pad(weights, 1, "edge"), [0.5, 0.5], "valid").astype(np.float32)
-    ramps = np.outer(np.diff(ends), np.arange(hop, dtype=np.float32) / hop) + ends[:-1, None]
-    return ramps.ravel()[: len(power)], float(np.mean(levels**2) / levels.mean() ** 2)
+    ends = np.convolve(_extended(weights, 1), [0.5, 0.5], "valid").astype(np.float32)
+    rising = np.arange(hop, dtype=np.float32) / hop
+    ramps = np.array([ends[:-1], ends[1:]]).T @ np.array([1 - rising, rising])
+    return ramps.ravel()[: len(power)], float(len(levels) * (levels @ levels) / levels.sum() ** 2)
+
+
+def _extended(values: NDArray[np.floating], count: int) -> NDArray[np.floating]:
+    """With the first and the last value so many times more."""
+    return np.concatenate([values[:1].repeat(count), values, values[-1:].repeat(count)])
+
+
+def medians(rows: Floats) -> Floats:
+    """Along the last axis, in a tenth of the time that ``np.median`` takes for short rows."""
+    ordered, count = np.sort(rows), rows.shape[-1]
+    return np.asarray(ordered[..., count // 2] + ordered[..., (count - 1) // 2]) / 2
 
 
 class Subspace:
@@ -86,36 +114,46 @@ class Subspace:
         # Unweighted, one lorry outweighs ten minutes of cars. Only the earlier sample of each
         # product is weighted, which leaves a decay, and so the damping, as it is.
         weights, redundancy = _quietness(samples, block_rows)
-        lagged = _correlations(samples, None, weights, 2 * block_rows)
-        np.sqrt(weights, out=weights)
-        near = _correlations(samples, weights, weights, block_rows)
+        lagged, near = _correlations(samples, weights, 2 * block_rows)
         near[0] += _RIDGE * np.trace(near[0]) / channels * np.eye(channels)
-        near = np.concatenate([near[:0:-1].transpose(0, 2, 1), near])
-        row, column = np.ogrid[:block_rows, :block_rows]
+        near = np.concatenate([near[block_rows - 1 : 0 : -1].transpose(0, 2, 1), near])
+        apart = np.subtract.outer(np.arange(block_rows), np.arange(block_rows))
 
         def matrix(blocks: Floats) -> Floats:
             return blocks.transpose(0, 2, 1, 3).reshape(size, size)
 
-        future = np.linalg.cholesky(matrix(near[row - column + block_rows - 1]))
+        future = np.linalg.cholesky(matrix(near[apart + block_rows - 1]))
         whitening = np.linalg.inv(future)
         # Each step replaces the last, as these matrices are most of the memory used. The past's
         # covariance is the future's with its blocks reversed, so one whitening serves both.
-        square = whitening @ matrix(lagged[row + block_rows - column])
+        square = whitening @ matrix(lagged[apart + block_rows])
         square = square @ whitening.T
         del whitening
-        square = square @ square.T
-        squares, self._directions = np.linalg.eigh(square)
-        self._future = future
-        self.correlations: Floats = np.sqrt(squares[::-1].clip(0, 1))
-        """Canonical correlations, falling."""
+        self._square, self._future = square @ square.T, future
         spread = np.sqrt(block_rows * redundancy / samples.shape[1])
         self.noise = min(0.75, float((2 * np.sqrt(channels) + 0.9) * spread))
         """The largest that noise alone gives: the edge of a random Hankel matrix's spectrum."""
 
+    @cached_property
+    def _factors(self) -> tuple[Floats, Floats]:
+        """The canonical correlations, falling, and their directions."""
+        squares, directions = np.linalg.eigh(self._square)
+        return np.sqrt(squares[::-1].clip(0, 1)), directions[:, ::-1]
+
+    @property
+    def significant(self) -> int:
+        """How many canonical correlations stand above the noise."""
+        try:
+            # This succeeds just if none does, in a twentieth of the time that finding them takes.
+            np.linalg.cholesky(self.noise**2 * np.eye(len(self._square)) - self._square)
+        except np.linalg.LinAlgError:
+            return int(np.count_nonzero(self._factors[0] > self.noise))
+        return 0
+
     def poles(self, orders: Sequence[int]) -> Poles:
         """The poles of the model of each order, below (block rows - 1) x channels."""
-        channels = self._channels
-        observability = self._future @ self._directions[:, ::-1][:, : max(orders)]
+        channels, (canonical, directions) = self._channels, self._factors
+        observability = self._future @ np.ascontiguousarray(directions[:, : max(orders)])
         # One QR serves every order, as each model is the leading part of the largest (Döhler and
         # Mevel's multi-order computation); so does one inverse, as R is triangular.
         q, r = np.linalg.qr(observability[:-channels])
@@ -123,10 +161,12 @@ class Subspace:
         found = []
         for order in orders:
             values, vectors = np.linalg.eig(inverse[:order, :order] @ shifted[:order, :order])
-            upper = values.imag > 0
+            (upper,) = np.nonzero(values.imag > 0)
             shapes = (observability[:channels, :order] @ vectors[:, upper]).T
-            weights = np.abs(np.linalg.inv(vectors)[upper]) ** 2
-            squares = weights @ self.correlations[:order] ** 2 / weights.sum(axis=1)
+            # A pole's conjugate follows it, so their left vectors can be found in real numbers.
+            left = np.linalg.inv(np.where(values.imag < 0, vectors.imag, vectors.real)) ** 2
+            weights = left[upper] + left[upper + 1]
+            squares = weights @ canonical[:order] ** 2 / weights.sum(axis=1)
             found.append((values[upper], shapes, np.sqrt(squares), np.full(len(shapes), order)))
         values, shapes, correlations, of_order = map(np.concatenate, zip(*found, strict=True))
         shapes = shapes / np.linalg.norm(shapes, axis=1, keepdims=True).clip(1e-300)
