@@ -5,6 +5,7 @@ Arrays in them are shared, never copied: whoever makes one does not write to it 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,6 +93,16 @@ class Readings:
     values: Floats
     """In the channel's unit. NaN where the device reports a fault, such as an open thermocouple."""
 
+    def between(self, limits_s: Floats, starts_s: Sequence[float]) -> list["Readings"]:
+        """Those from each limit to the next, each timed from its own start."""
+        spans = pairwise(self.offsets_s.searchsorted(limits_s).tolist())
+        return [
+            Readings(self.offsets_s[first:last] - start_s, self.values[first:last])
+            if first < last
+            else NO_READINGS
+            for (first, last), start_s in zip(spans, starts_s, strict=False)
+        ]
+
 
 NO_READINGS = Readings(np.empty(0), np.empty(0))
 
@@ -122,32 +133,34 @@ class Block:
 
     def part(self, start: int, stop: int) -> "Block":
         """Samples ``start`` to ``stop``. Parts that tile the block hold each reading once."""
-        if stop - start == self.samples.shape[1]:
-            return self
-        start_s = start / self.sample_rate_hz
-        span_s = np.array(
-            (
-                start_s if start else -np.inf,
-                stop / self.sample_rate_hz if stop < self.samples.shape[1] else np.inf,
+        return self if stop - start == self.samples.shape[1] else self.parts((start, stop))[0]
+
+    def parts(self, edges: Sequence[int]) -> list["Block"]:
+        """The ``part`` from each of these samples to the next."""
+        rate_hz = self.sample_rate_hz
+        edges_s = [edge / rate_hz for edge in edges]
+        # Readings from before the first sample or after the last belong to the parts at the ends.
+        limits_s = np.array(edges_s)
+        if not edges[0]:
+            limits_s[0] = -np.inf
+        if edges[-1] >= self.samples.shape[1]:
+            limits_s[-1] = np.inf
+        columns = [each.between(limits_s, edges_s) for each in self.readings]
+        rows = zip(*columns, strict=True) if columns else repeat(())
+        return [
+            Block(
+                self.samples[:, start:stop],
+                rate_hz,
+                self.time_s + start_s,
+                None if start else self.gap_s,
+                readings,
+                self.pause_s,
+                self.late,
             )
-        )
-        parts = []
-        for readings in self.readings:
-            inside = slice(*readings.offsets_s.searchsorted(span_s).tolist())
-            parts.append(
-                Readings(readings.offsets_s[inside] - start_s, readings.values[inside])
-                if inside.start < inside.stop
-                else NO_READINGS
+            for (start, stop), start_s, readings in zip(
+                pairwise(edges), edges_s, rows, strict=False
             )
-        return Block(
-            self.samples[:, start:stop],
-            self.sample_rate_hz,
-            self.time_s + start_s,
-            None if start else self.gap_s,
-            tuple(parts),
-            self.pause_s,
-            self.late,
-        )
+        ]
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ class Replay:
         self.problems, self.notes = playlist.problems, playlist.notes
         layout = playlist.layout
         detectors = table.detectors(layout)
-        pipeline = Pipeline(layout, self.settings, detectors, assessments=True)
+        pipeline = Pipeline(layout, self.settings, detectors, assessments=True, evidence=False)
 
         def steps() -> Iterator[Step]:
             for block in playlist.blocks():

@@ -1,7 +1,6 @@
 """The pipeline whole: it applies the intakes' steps to the state and the alarms."""
 
 import math
-from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -30,6 +29,7 @@ from edge_agent.messages import (
 from edge_agent.pipeline.aftermath import Aftermath
 from edge_agent.pipeline.alarms import AlarmBank
 from edge_agent.pipeline.components import Component, DataClock, restore_each
+from edge_agent.pipeline.evidence import EvidenceKeeper
 from edge_agent.pipeline.intake import Intake
 from edge_agent.pipeline.progress import Progress
 from edge_agent.pipeline.stamp import Stamp
@@ -47,17 +47,15 @@ from edge_agent.pipeline.steps import (
     measured,
 )
 from edge_agent.pipeline.summary import Digest, Levels, short_modes
-from edge_agent.pipeline.trail import Evidence, Trail
+from edge_agent.pipeline.trail import Evidence
 from edge_agent.pipeline.windows import positions
 from edge_agent.settings import Settings
-from edge_agent.signals import Block, Layout, Window
+from edge_agent.signals import Block, Layout
 
 __all__ = ["Evidence", "Job", "Measured", "Output", "Pipeline", "Step"]
 
 Output = Message | Evidence
 
-# A day of the baseline's windows.
-_HISTORY_LENGTH = 144
 # A table that grows more often than this fills its minutes; a rarer delivery is summarised at once.
 _SUMMARISE_AFTER_S = 20.0
 
@@ -67,6 +65,7 @@ class Pipeline:
 
     Not thread-safe: only a ``Job``'s ``measure`` may run elsewhere. Durable messages come out
     without their numbers. A ``shadow`` detector's findings reach the summaries' scores alone.
+    Without ``evidence``, what led up to an alarm is not kept, and its ``Evidence`` is empty.
     """
 
     def __init__(
@@ -77,6 +76,7 @@ class Pipeline:
         *,
         shadow: WindowDetector | None = None,
         assessments: bool = False,
+        evidence: bool = True,
     ) -> None:
         self.layouts = layouts = (layouts,) if isinstance(layouts, Layout) else tuple(layouts)
         self._settings, self._shadow, self._assessments = settings, shadow, assessments
@@ -89,6 +89,7 @@ class Pipeline:
                 settings,
                 [each for each in sources if sources[each] == source],
                 self._reading,
+                evidence=evidence,
             )
             for source in range(len(layouts))
         ]
@@ -99,12 +100,7 @@ class Pipeline:
         self._aftermath = Aftermath(alarms)
         self.progress = [Progress(numbered("progress", source)) for source in range(len(layouts))]
         self._digests = [Digest() for _ in layouts]
-        self._trails = {name: Trail[Window](each.save) for name, each in self._detectors.items()}
-        self._history = {
-            name: deque[tuple[float, Finding]](maxlen=_HISTORY_LENGTH) for name in self._detectors
-        }
-        self._raised: dict[str, Alarm] = {}
-        """Each detector's latest alarm, for evidence that comes later."""
+        self._evidence = EvidenceKeeper(self.intakes, detectors, kept=evidence)
         self._pause_s = [0.0] * len(layouts)
         self._dormant: dict[str, SavedState] = {}
         """What components that are switched off had learned."""
@@ -179,7 +175,7 @@ class Pipeline:
             checks = {each.checks.name: each.checks for each in self.intakes}
             if raiser := (checks | self._detectors).get(alarm.detector or ""):
                 raiser.reset(alarm.type, self._alarms.subject(alarm))
-                self._clear_trail(raiser.name)
+                self._evidence.clear(raiser.name)
             if alarm.latches or alarm.type == "limit":
                 self._state.forget(alarm.detector)
         return [alarm, *self._settle()]
@@ -194,7 +190,7 @@ class Pipeline:
         before = detector.save()
         answer = detector.command(action, argument)
         if detector.save() != before:
-            self._clear_trail(name)
+            self._evidence.clear(name)
             self._state.forget(name)
         self._stamp.time_s = time_s
         return self._settle(), answer
@@ -256,13 +252,6 @@ class Pipeline:
                 return intake.readings.value(name, intake.timeline.elapsed_s(intake.timeline.count))
         return math.nan
 
-    def _clear_trail(self, name: str) -> None:
-        if name in self._trails:
-            self._trails[name].clear()
-        for intake in self.intakes:
-            if name in intake.trails:
-                intake.trails[name].clear()
-
     def _settle(self) -> list[Output]:
         cleared = self._alarms.tick()
         outputs: list[Output] = [*cleared, *self._state.update()]
@@ -310,7 +299,7 @@ class Pipeline:
             for alarm in self._alarms.present(name, fault):
                 outputs.append(alarm)
                 if alarm.event == "raised" and step.frames:
-                    outputs.append(self._raw_evidence(alarm, name, at, step.frames))
+                    outputs.append(self._evidence.of_frames(alarm, name, at.source, step.frames))
         return outputs
 
     def _judge(self, step: Measured) -> list[Output]:
@@ -326,12 +315,12 @@ class Pipeline:
             finding = Finding("unknown", "unknown", reason, math.inf, declined=reason)
         else:
             if step.window:
-                self._trails[name].add(step.window)
+                self._evidence.add_window(name, step.window)
             else:
                 self._state.no_data.pop(at.source, None)
             with blaming(name):
                 finding = detector.judge(step.measurement)
-            self._history[name].append((at.time_s, finding))
+            self._evidence.add_finding(name, at.time_s, finding)
         outputs: list[Output] = []
         if self._assessments:
             outputs.append(
@@ -370,29 +359,8 @@ class Pipeline:
             for alarm in self._alarms.present(name, concern, **details):
                 outputs.append(alarm)
                 if alarm.event == "raised":
-                    self._raised[name] = alarm
-                    outputs += self._evidence(alarm, detector, at, frames)
-        if finding.evidence and (raised := self._raised.pop(name, None)):
-            before, block = finding.evidence
-            outputs.append(self._raw_evidence(raised, name, at, (before, (block,))))
-        return outputs
-
-    def _evidence(
-        self, alarm: Alarm, detector: Detector, at: Moment, frames: Frames | None
-    ) -> list[Evidence]:
-        name, layout = detector.name, self.layouts[at.source]
-        if not isinstance(detector, WindowDetector):
-            return [self._raw_evidence(alarm, name, at, frames)] if frames else []
-        before, windows = self._trails[name].take()
-        channels = tuple(layout.channels[layout.names.index(n)] for n in detector.spec.channels)
-        seen = layout.beside(self.layouts)
-        return [Evidence(alarm, name, seen, channels, before, windows, (), (*self._history[name],))]
-
-    def _raw_evidence(self, alarm: Alarm, name: str, at: Moment, frames: Frames) -> Evidence:
-        layout = self.layouts[at.source]
-        if any(len(block.readings) > len(layout.slow) for block in frames[1]):
-            layout = layout.beside(self.layouts)
-        return Evidence(alarm, name, layout, layout.channels, frames[0], blocks=frames[1])
+                    outputs += self._evidence.of_raised(alarm, detector, at.source, frames)
+        return outputs + self._evidence.of_finding(name, at.source, finding)
 
     def _summary(self, source: int, levels: Levels) -> Summary:
         digest, self._digests[source] = self._digests[source], Digest()

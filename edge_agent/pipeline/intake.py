@@ -9,7 +9,7 @@ import numpy as np
 
 from edge_agent.detectors.contract import Detector, StreamDetector, WindowDetector, numbered
 from edge_agent.errors import UserError, blaming
-from edge_agent.pipeline.sensors import SensorChecks
+from edge_agent.pipeline.sensors import CheckedFrame, SensorChecks
 from edge_agent.pipeline.steps import Checked, Found, Job, Minute, Moment, Resumed, Step
 from edge_agent.pipeline.summary import LevelMeter
 from edge_agent.pipeline.timeline import LatestReadings, Timeline, join
@@ -24,6 +24,8 @@ _LEAST_FRAME = 20
 _LEAST_RATE_HZ = 1.0
 _MINUTE_S = 60.0
 _SNAPSHOT_VALUES = 100_000
+# Enough to repay each call into NumPy, and few enough to stay in the CPU's cache.
+_CHECKED_AT_ONCE = 1 << 17
 # A window resampled with a rate that is less wrong than this shifts no mode noticeably.
 _HARMLESS_RATE_ERROR = 5e-4
 
@@ -38,6 +40,8 @@ class Intake:
         settings: Settings,
         detectors: Sequence[Detector],
         elsewhere: Callable[[str, float | None], float],
+        *,
+        evidence: bool,
     ) -> None:
         """``elsewhere`` reads another source's slow channel, at a past time or else now."""
         layout = layouts[source]
@@ -54,13 +58,18 @@ class Intake:
         self._at_once = [each for each in streams if each.spec.at_once]
         self._framed = [each for each in streams if not each.spec.at_once]
         self._beside = layout.beside(layouts).slow_names[len(layout.slow) :]
-        self.trails: dict[str, Trail[Block]] = {d.name: Trail(d.save) for d in self._framed}
+        self.trails: dict[str, Trail[Block]] = {
+            d.name: Trail(d.save, kept=evidence) for d in self._framed
+        }
         window_s = min((each.spec.duration_s for each in self._windowed), default=0.0)
         self.frame_s = min(MAX_FRAME_S, window_s or MAX_FRAME_S)
-        self.checks = SensorChecks(numbered("sensors", source), layout, settings, window_s)
+        self.checks = SensorChecks(
+            numbered("sensors", source), layout, settings, window_s, evidence=evidence
+        )
         self._levels = LevelMeter(layout)
-        self._doubted_until_s = np.full(len(layout.channels), -np.inf)
-        self._doubted_now = np.zeros(len(layout.channels), bool)
+        self._ahead: deque[CheckedFrame] = deque()
+        self._doubted_until_s: dict[int, float] = {}
+        self._doubted_now: Sequence[int] = ()
         self._pause_s, self._late = 0.0, False
         self._stored: deque[tuple[int, int, float, float]] = deque()
         """Unsummarised blocks of stored recordings: first and last count, time, recording."""
@@ -128,11 +137,11 @@ class Intake:
 
     def _read(self, at: int, steps: list[Step]) -> None:
         """Let each reader that is due read up to ``at``."""
-        self._stream(at, steps)
-        frame = checked = None
-        if at == self._checked + self._frame_length:
-            frame = self.timeline.block(self._checked, at)
-            checked = self._check(frame, at)
+        found = self._next_frame() if at == self._checked + self._frame_length else None
+        frame, checked = found and found.frame, None
+        self._stream(at, steps, frame)
+        if found:
+            checked = self._note(found, at)
             self._feed_frame(at, steps, frame)
         for detector, cutter in zip(self._windowed, self._cutters, strict=True):
             if at == cutter.due and (cut := cutter.read(self.timeline)):
@@ -176,10 +185,10 @@ class Intake:
             return known
         return self.timeline.block(start, stop)
 
-    def _stream(self, at: int, steps: list[Step]) -> None:
+    def _stream(self, at: int, steps: list[Step], frame: Block | None = None) -> None:
         start, self._streamed = self._streamed, at
         if self._at_once and start < at:
-            block = self.timeline.block(start, at)
+            block = self._stretch(start, at, frame)
             for detector in self._at_once:
                 self._feed(detector, block, at, steps)
 
@@ -216,8 +225,9 @@ class Intake:
             steps.append(Found(moment, detector, finding, trail.take() if trail else None))
 
     def _without_doubted(self, block: Block) -> Block:
-        if self._doubted_now.any():
-            samples = np.where(self._doubted_now[:, None], np.float32("nan"), block.samples)
+        if self._doubted_now:
+            samples = block.samples.copy()
+            samples[self._doubted_now, :] = np.nan
             block = replace(block, samples=samples)
         if doubted := self.readings.doubted:
             readings = (
@@ -227,16 +237,26 @@ class Intake:
             block = replace(block, readings=tuple(readings))
         return block
 
-    def _check(self, frame: Block, at: int) -> Checked:
+    def _next_frame(self) -> CheckedFrame:
+        """Frames are checked many at a time, where a block holds many."""
+        if not self._ahead:
+            most = _CHECKED_AT_ONCE // (self._frame_length * max(1, len(self.layout.channels)))
+            frames = self.timeline.blocks(self._checked, self._frame_length, most)
+            self._ahead.extend(self.checks.check(frames))
+        return self._ahead.popleft()
+
+    def _note(self, checked: CheckedFrame, at: int) -> Checked:
+        frame = checked.frame
         self.readings.hold(self.layout, frame, self.timeline.elapsed_s(self._checked))
         self._checked = at
         self._latest.append(frame)
         if (len(self._latest) - 1) * frame.samples.size >= _SNAPSHOT_VALUES:
             self._latest.popleft()
         moment = self._moment(at)
-        self._doubted_now, self.readings.doubted = self.checks.check(frame)
-        self._doubted_until_s[self._doubted_now] = moment.elapsed_s
-        return Checked(moment, *self.checks.standing())
+        self._doubted_now, self.readings.doubted = checked.rows, checked.slow
+        for row in checked.rows:
+            self._doubted_until_s[row] = moment.elapsed_s
+        return Checked(moment, checked.faults, checked.evidence)
 
     def _hold(self, at: int) -> None:
         """Take the readings since the last frame."""
@@ -248,7 +268,9 @@ class Intake:
         """Each sensor that was in doubt during the window, or is now, is left out."""
         spec, at = cutter.spec, self._moment(cutter.start)
         start_s = at.elapsed_s - spec.duration_s + 1 / cutter.sample_rate_hz
-        doubted = self._doubted_now | (self._doubted_until_s > start_s)
+        lately = (row for row, until_s in self._doubted_until_s.items() if until_s > start_s)
+        if doubted := [*self._doubted_now, *lately]:
+            usable = usable & ~np.isin(cutter.rows, doubted)
         if spec.slow:
             self._hold(cutter.start)
         readings = [
@@ -257,7 +279,6 @@ class Intake:
             else self._beside_at(name, at.time_s)
             for name in spec.slow
         ]
-        usable = usable & ~doubted[cutter.rows]
         window = Window(
             samples, spec.sample_rate_hz, usable, np.array(readings, float), at.time_s, at.elapsed_s
         )

@@ -1,5 +1,6 @@
 """What is gathered over a minute of data for its summary."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,14 @@ import numpy as np
 
 from edge_agent.detectors.contract import Finding
 from edge_agent.messages import ModeReading, SlowSummary
-from edge_agent.signals import Block, Floats, Layout
+from edge_agent.signals import Block, Floats, Layout, Samples
 
 # Summaries are most of a gateway's traffic, and four digits are all that a plot of levels shows.
 _LEVEL_DIGITS = 4
 # A strain or a position may move by a little about a large offset.
 _READING_DIGITS = 7
+# Pieces wait to be measured together, until they hold so many values.
+_VALUES_AT_ONCE = 1 << 15
 
 
 def _short(value: float, digits: int = _LEVEL_DIGITS) -> float:
@@ -23,7 +26,7 @@ def _short(value: float, digits: int = _LEVEL_DIGITS) -> float:
 
 def _named(names: Sequence[str], values: Floats) -> dict[str, float | None]:
     return {
-        name: _short(value) if np.isfinite(value) else None
+        name: _short(value) if math.isfinite(value) else None
         for name, value in zip(names, values.tolist(), strict=True)
     }
 
@@ -61,26 +64,38 @@ class LevelMeter:
 
     def _clear(self) -> None:
         self.duration_s = 0.0
+        self._waiting: list[Samples] = []
         self._energy, self._count = np.zeros((2, len(self._layout.channels)))
         self._peak = np.full(len(self._layout.channels), np.nan)
         self._readings: defaultdict[int, list[tuple[int, float, float, float]]] = defaultdict(list)
 
     def add(self, piece: Block) -> None:
-        """A sampled channel counts only in the pieces where it has no missing value."""
         self.duration_s += piece.duration_s
-        with np.errstate(invalid="ignore", over="ignore"):
-            swing = piece.samples - piece.samples.mean(axis=1, keepdims=True)
-            energy = np.einsum("ij,ij->i", swing, swing)
-        whole = np.isfinite(energy)
-        self._energy += np.where(whole, energy, 0)
-        self._count += whole * swing.shape[1]
-        self._peak = np.fmax(self._peak, np.abs(swing, out=swing).max(axis=1))
+        if self._waiting and self._waiting[0].shape != piece.samples.shape:
+            self._measure()
+        self._waiting.append(piece.samples)
+        if len(self._waiting) * piece.samples.size >= _VALUES_AT_ONCE:
+            self._measure()
         for row in self._slow if piece.readings else ():
             values = piece.readings[row].values
             if len(values := values[np.isfinite(values)]):
                 self._readings[row].append((len(values), values.sum(), values.min(), values.max()))
 
+    @np.errstate(invalid="ignore", over="ignore")
+    def _measure(self) -> None:
+        """A sampled channel counts only in the pieces where it has no missing value."""
+        swings, self._waiting = np.array(self._waiting, np.float32), []
+        length = swings.shape[2]
+        swings -= swings.sum(axis=2, keepdims=True) / np.float32(length)
+        energies = np.vecdot(swings, swings)
+        whole = np.isfinite(energies)
+        self._energy += energies.sum(axis=0, where=whole)
+        self._count += length * whole.sum(axis=0)
+        self._peak = np.fmax(self._peak, np.fmax.reduce(np.abs(swings, out=swings).max(axis=2)))
+
     def take(self, temperatures_c: Floats) -> Levels:
+        if self._waiting:
+            self._measure()
         with np.errstate(invalid="ignore"):
             rms = np.sqrt(self._energy / self._count)
         layout = self._layout
@@ -117,7 +132,7 @@ class _Means:
 
     def rounded(self) -> dict[str, float]:
         means = {name: sum(values) / len(values) for name, values in self._values.items()}
-        return {name: round(mean, 3) for name, mean in means.items() if np.isfinite(mean)}
+        return {name: round(mean, 3) for name, mean in means.items() if math.isfinite(mean)}
 
 
 class Digest:

@@ -1,7 +1,7 @@
 """A source's samples by count and by time, and the latest reading of each slow channel."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -58,6 +58,14 @@ class Timeline:
         """The samples with their readings and times."""
         return join([block.part(low, high) for block, low, high in self._overlaps(start, stop)])
 
+    def blocks(self, start: int, length: int, most: int) -> list[Block]:
+        """The stretch of this length, and those after it that the newest block holds."""
+        first, newest = self._blocks[-1]
+        edges = range(start - first, self.count - first + 1, length)[: most + 1]
+        if start < first or len(edges) < 3:
+            return [self.block(start, start + length)]
+        return newest.parts(edges)
+
     def forget(self, before: int) -> None:
         blocks = self._blocks
         while blocks and blocks[0][0] + blocks[0][1].samples.shape[1] <= before:
@@ -111,26 +119,28 @@ class LatestReadings:
 
     def __init__(self) -> None:
         self._latest: dict[str, _Reading] = {}
-        self._past: dict[str, deque[tuple[float, float]]] = {}
+        self._past = defaultdict[str, deque[tuple[float, float]]](
+            lambda: deque(maxlen=_PAST_READINGS)
+        )
         """Each thermometer's UTC times and readings, for another source's files to look up."""
         self.doubted: frozenset[str] = frozenset()
         """The channels that the sensor checks doubt."""
 
     def hold(self, layout: Layout, block: Block, start_s: float) -> None:
         for channel, readings in zip(layout.slow, block.readings, strict=False):
-            if not len(readings.values):
+            if not (offsets_s := readings.offsets_s[-2:].tolist()):
                 continue
-            before_s = self._latest.get(channel.name, _NEVER_READ).read_s
-            times_s = [before_s, *(start_s + each for each in readings.offsets_s[-2:].tolist())]
+            name, read_s, value = channel.name, start_s + offsets_s[-1], readings.values.item(-1)
+            before_s = self._latest.get(name, _NEVER_READ).read_s
             # Frames and windows overlap, so a reading may be offered twice.
-            if not math.isclose(times_s[-1], before_s, rel_tol=0, abs_tol=1e-6):
-                until_s = times_s[-1] + channel.stale_after_s(times_s[-1] - times_s[-2])
-                self._latest[channel.name] = _Reading(readings.values[-1], times_s[-1], until_s)
-            if channel.quantity == "temperature" and channel.name not in self.doubted:
-                past = self._past.setdefault(channel.name, deque(maxlen=_PAST_READINGS))
-                time_s = block.time_s + float(readings.offsets_s[-1])
+            if abs(read_s - before_s) > 1e-6:
+                interval_s = read_s - (start_s + offsets_s[0] if offsets_s[1:] else before_s)
+                until_s = read_s + channel.stale_after_s(interval_s)
+                self._latest[name] = _Reading(value, read_s, until_s)
+            if channel.quantity == "temperature" and name not in self.doubted:
+                past, time_s = self._past[name], block.time_s + offsets_s[-1]
                 if not past or abs(time_s - past[-1][0]) >= _PAST_EVERY_S:
-                    past.append((time_s, float(readings.values[-1])))
+                    past.append((time_s, value))
 
     def value_at(self, name: str, time_s: float) -> float:
         """A thermometer's reading nearest to a UTC time of the last day or so; else NaN."""

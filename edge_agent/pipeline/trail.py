@@ -45,12 +45,15 @@ class Trail(Generic[T]):
     It is kept in two legs, so that the state is saved once a leg and not for every window.
     """
 
-    def __init__(self, save: Callable[[], SavedState]) -> None:
-        self._save = save
+    def __init__(self, save: Callable[[], SavedState], *, kept: bool) -> None:
+        """One that is not ``kept`` stays empty."""
+        self._save, self._kept = save, kept
         self._legs: list[tuple[SavedState, list[T]]] = []
 
     def add(self, item: T) -> None:
         """Call before the detector sees ``item``."""
+        if not self._kept:
+            return
         size = size_bytes(item)
         room: int = _USUAL_BYTES // max(1, size) or int(size <= MAX_EVIDENCE_BYTES)
         if not self._legs or len(self._legs[-1][1]) >= min(_LEG_LENGTH, room // 2):

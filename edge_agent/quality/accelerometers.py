@@ -1,6 +1,6 @@
 """Puts every check to one frame of all the accelerometers.
 
-A few reductions over the whole frame decide which rows need a closer look, since most need none.
+Its survey decides which rows need a closer look, since most need none.
 """
 
 import math
@@ -17,10 +17,10 @@ from edge_agent.quality.repeats import Repeats, SavedRepeats
 from edge_agent.quality.response import PROOF, Response
 from edge_agent.quality.sensitivity import SavedSensitivity, Sensitivity
 from edge_agent.quality.spectra import LEAST_SAMPLES, Analyser
+from edge_agent.quality.survey import Survey, least_pile, survey
 from edge_agent.quality.waveform import find_hold, find_spike, piles_up, rails, rings, together
 from edge_agent.signals import Channel, Samples
 
-_MOMENTS = 16
 _SPIKE_CREST = 4.5
 _SPIKE_RMS = 6.0
 """Times the typical RMS. A smaller spike holds under 4 % of the power of 1,000 samples."""
@@ -93,14 +93,9 @@ class Accelerometers:
     def _prepare(self, length: int) -> None:
         """The frames' length is known only from the first."""
         self._length, self._frame_s = length, length / self._rate_hz
-        self._moments = max(1, min(_MOMENTS, length // 32))
         # In a short frame the spikes themselves make up most of the RMS.
         self._crest = min(_SPIKE_CREST, length**0.5 / 3.5)
-        self._averager = np.full(length, 1 / length, np.float32)
-        moment = length // self._moments
-        self._moment_averager = np.full(moment, 1 / moment, np.float32)
         self._hum.prepare(length)
-        self._starts = length * np.arange(len(self._channels))
         self._joined = length * math.ceil(LEAST_SAMPLES / length)
         self._analyser = Analyser(self._joined)
         patience = _PATIENCE_WINDOWS * self.window_s * self._rate_hz / self._joined
@@ -112,30 +107,24 @@ class Accelerometers:
             self._learned_form = self._rate_hz, self._analyser.length
             self._pending, self._wait = [], 0
 
-    @np.errstate(all="ignore")
-    def doubts(self, samples: Samples) -> list[Doubt | None]:
-        count, length = samples.shape
-        if not count:
-            return []
-        if length != self._length:
-            self._prepare(length)
-        samples = np.ascontiguousarray(samples, np.float32)
-        places = np.add(self._starts, (samples.argmax(axis=1), samples.argmin(axis=1)))
-        extremes = samples.take(places)
-        means = samples @ self._averager
-        centred = samples - means[:, None]
-        moments = centred[:, : length - length % self._moments].reshape(count, self._moments, -1)
-        parts = (np.square(moments) @ self._moment_averager).tolist()
-        powers = [sum(row) / self._moments for row in parts]
-        (highs, lows), mean_list = extremes.tolist(), means.tolist()
+    def survey(self, frames: Samples) -> list[Survey]:
+        """Of (frames, channels, n) samples, each of which goes to ``doubts`` in its turn."""
+        if frames.shape[2] != self._length:
+            self._prepare(frames.shape[2])
+        return survey(frames, self._hum)
 
-        doubts = self._dead(samples, highs, lows, powers)
-        overloaded = self._clipped(samples, extremes, doubts)
+    @np.errstate(all="ignore")
+    def doubts(self, frame: Survey) -> list[Doubt | None]:
+        samples, centred, moments, parts, highs, lows, means, *_ = frame
+        powers = [sum(row) / len(row) for row in parts]
+        doubts = self._dead(frame, powers)
+        overloaded = self._clipped(frame, doubts)
         typical = [level.typical_power for level in self._levels]
-        hums = self._hum.humming(centred, powers, [row[-1] for row in parts], typical)
-        repeating = self._repeats.check(samples, places)
+        lasts = [row[-1] for row in parts]
+        hums = self._hum.humming(frame.mains, frame.mains_powers, powers, lasts, typical)
+        repeating = self._repeats.check(frame.runs, frame.fingerprints)
         for row, level in enumerate(self._levels):
-            mean, power = mean_list[row], powers[row]
+            mean, power = means[row], powers[row]
             if doubts[row] or row in overloaded or not power:
                 level.mean = None
                 continue
@@ -155,24 +144,18 @@ class Accelerometers:
             if not doubts[row] or doubts[row] is found[-1]:
                 level.learn(power, self._frame_s)
         if not overloaded:
-            self._compare(centred, mean_list, powers, doubts)
+            self._compare(centred, means, powers, doubts)
         weighed = zip(doubts, self._sensitivity.responses, strict=True)
         return [doubt or response.doubt(self._ignored) for doubt, response in weighed]
 
-    def _dead(
-        self, samples: Samples, highs: list[float], lows: list[float], powers: list[float]
-    ) -> list[Doubt | None]:
-        doubts: list[Doubt | None] = [None] * len(samples)
-        repeats = samples[:, 1:] == samples[:, :-1]
-        least = (self._length - 1) / 4
-        some_hold = np.count_nonzero(repeats) >= least
-        ends_held = (samples[:, -1] == samples[:, -2 % self._length]).tolist()
+    def _dead(self, frame: Survey, powers: list[float]) -> list[Doubt | None]:
+        samples, highs, lows = frame.samples, frame.highs, frame.lows
+        doubts: list[Doubt | None] = [None] * len(powers)
         for row, level in enumerate(self._levels):
             if not highs[row] - lows[row] + powers[row] < _MOST_POWER:
                 doubts[row] = _MISSING
                 continue
-            often = some_hold and np.count_nonzero(repeats[row]) >= least
-            if not (often or ends_held[row]):
+            if not frame.holding[row]:
                 level.resting, level.rested_s, level.resolution = False, 0.0, 0.0
                 continue
             held, level.resting, step = find_hold(samples[row], level.resting, level.coarse)
@@ -189,21 +172,18 @@ class Accelerometers:
                 doubts[row] = _FLAT
         return doubts
 
-    def _clipped(
-        self, samples: Samples, extremes: Samples, doubts: list[Doubt | None]
-    ) -> list[int]:
+    def _clipped(self, frame: Survey, doubts: list[Doubt | None]) -> list[int]:
         """Doubt the rows that clip; or return them, if they are so many that it is an event."""
-        peaks = list(map(max, *np.abs(extremes).tolist()))
-        rows = [row for row, rail in enumerate(self._rails) if peaks[row] >= rail]
-        extreme = samples == extremes[:, :, None]
-        least = max(4, min(6, self._length // 20), self._length // 100)
-        if np.count_nonzero(extreme) >= least + 2 * len(samples) - 1:
+        samples = frame.samples
+        ends = zip(frame.highs, frame.lows, self._rails, strict=True)
+        rows = [row for row, (high, low, rail) in enumerate(ends) if high >= rail or -low >= rail]
+        if any(frame.crowded):
             rows += [
                 row
                 for row, doubt in enumerate(doubts)
-                if not (doubt or row in rows or self._levels[row].resting)
-                and np.count_nonzero(extreme[:, row]) > least
-                and piles_up(samples[row], least)
+                if frame.crowded[row]
+                and not (doubt or row in rows or self._levels[row].resting)
+                and piles_up(samples[row], least_pile(self._length))
             ]
         # It is forgiven slowly, so that sensors which clip with every vehicle are named too.
         self._overloaded_s *= 1 - self._frame_s / 3600
@@ -213,8 +193,8 @@ class Accelerometers:
         # Some DAQs flag an overload with a lone NaN.
         flagged = [
             row
-            for row, peak in enumerate(peaks)
-            if math.isnan(peak) and np.isnan(samples[row]).sum() <= 2 * math.ceil(self._frame_s)
+            for row, high in enumerate(frame.highs)
+            if math.isnan(high) and np.isnan(samples[row]).sum() <= 2 * math.ceil(self._frame_s)
         ]
         if together(len(rows + flagged), len(samples)):
             self._overloaded_s += self._frame_s

@@ -38,9 +38,17 @@ class HumCheck:
         # At the Nyquist frequency a tone counts double and shows no phase, so it must be stronger.
         self._nyquist_shares = [0.6 * (abs(2 * hz - sample_rate_hz) < 1) for hz in _MAINS_HZ]
 
+    def measure(self, centred: Samples) -> tuple[Samples, list[list[float]]]:
+        """Each row's phasors in (frames, channels, n), and their summed power."""
+        count, channels, _ = centred.shape
+        parts = centred[:, :, : self._parts * self._part].reshape(count, -1, self._part)
+        phasors = (parts @ self._waves).reshape(count, channels, -1)
+        return phasors, np.vecdot(phasors, phasors).tolist()
+
     def humming(
         self,
-        centred: Samples,
+        phasors: Samples,
+        totals: list[float],
         powers: list[float],
         last_powers: list[float],
         typical_powers: list[float],
@@ -52,9 +60,6 @@ class HumCheck:
             2 * last >= _LEAST_SHARE * typical or before for last, typical, before in rows
         ):
             return {}
-        parts = centred[:, : self._parts * self._part].reshape(-1, self._part)
-        phasors = (parts @ self._waves).reshape(len(centred), -1)
-        totals = np.square(phasors).sum(axis=1).tolist()
         found = {}
         for row, (total, power, typical) in enumerate(
             zip(totals, powers, typical_powers, strict=True)

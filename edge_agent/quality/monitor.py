@@ -1,6 +1,6 @@
 """Follows each sensor's health from frame to frame."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from edge_agent.quality.episode import Doubt, Episode
 from edge_agent.quality.saved import SavedCheck, SavedMonitor
 from edge_agent.quality.settings import SensorSettings
 from edge_agent.quality.slow import CheckFactory, ReadingCheck, SlowCheck
+from edge_agent.quality.survey import Survey
 from edge_agent.quality.thermometer import Thermometer
 from edge_agent.quantities import TEMPERATURE, VIBRATION
 from edge_agent.signals import Block, Channel, Layout, Mask
@@ -40,6 +41,7 @@ class SensorReport:
     usable_slow: Mask
     faults: tuple[SensorFault, ...]
     """Every fault that stands now; at most one a channel."""
+    all_well: bool
 
 
 class SensorMonitor:
@@ -84,8 +86,15 @@ class SensorMonitor:
     def _new_check(self, channel: Channel) -> SlowCheck:
         return self._table.get(channel.quantity, ReadingCheck)(channel)
 
-    def check(self, frame: Block) -> SensorReport:
-        """Frames are raw, in order and all of one length."""
+    def survey(self, frames: Sequence[Block]) -> Sequence[Survey | None]:
+        """What ``check`` needs of each frame, as far as that depends on the frame alone."""
+        if not self._rows:
+            return [None] * len(frames)
+        stacked = np.array([frame.samples[self._pick] for frame in frames], np.float32, order="C")
+        return self._accelerometers.survey(stacked)
+
+    def check(self, frame: Block, surveyed: Survey | None = None) -> SensorReport:
+        """Frames are raw, in order and all of one length. To survey many at once saves time."""
         frame_s = frame.duration_s
         # A restart leaves no gap on the first block, so the time stamps are heeded too.
         jump_s = abs(frame.time_s - self._next_time_s)
@@ -95,7 +104,8 @@ class SensorMonitor:
         if self._restored and self._simulated and jump_s > _JITTER_S:
             self._accelerometers.start_over()
         self._next_time_s, self._restored = frame.time_s + frame_s, False
-        doubts = self._accelerometers.doubts(frame.samples[self._pick])
+        surveyed = surveyed or self.survey([frame])[0]
+        doubts = self._accelerometers.doubts(surveyed) if surveyed else []
         self._read(frame)
         self._now_s += frame_s
         for index, check in self._checks.items():
@@ -131,7 +141,9 @@ class SensorMonitor:
             for each, episode, _ in sensors
             if episode.fault
         )
-        return SensorReport(usable[: self._sampled], usable[self._sampled :], faults)
+        return SensorReport(
+            usable[: self._sampled], usable[self._sampled :], faults, bool(usable.all())
+        )
 
     def accept(self, channel: str) -> None:
         """A person has reset this sensor's alarm: what it gives now is taken as its normal."""

@@ -22,6 +22,17 @@ _TIERS, _TIER_FRAMES = 14, 16
 """The last 32 frames are all remembered, the last 64 by every second one, and so on: 30 days."""
 _SLOTS = _TIERS * _TIER_FRAMES
 
+Fingerprints = NDArray[np.uint64]
+
+
+def runs_around(frames: Samples, places: NDArray[np.intp]) -> tuple[Samples, Fingerprints]:
+    """The runs (frames, channels, 2, n) at (2, frames, channels) flat places, and their prints."""
+    firsts = np.arange(0, frames.size, frames[0].size).reshape(-1, 1, 1, 1)
+    # A run that reaches over the end of its row is merely not found again.
+    around = places.transpose(1, 2, 0)[..., None] + _RUN
+    runs = frames.take(np.minimum(np.maximum(around, firsts), firsts + (frames[0].size - 1)))
+    return runs, runs.view(np.uint64) @ _FACTORS
+
 
 @dataclass
 class SavedRepeats:
@@ -35,25 +46,28 @@ class Repeats:
 
     def __init__(self, channels: int) -> None:
         self.frames = 0
-        self._fingerprints = np.zeros((channels, 1, 2 * _SLOTS), np.uint64)
+        self._fingerprints = np.zeros((_SLOTS, channels, 2), np.uint64)
+        self._seen: set[int] = set()
+        """These, and some that have since been forgotten. It is quicker to look in."""
         self._matched = [0] * channels
         self._doubted_until = [0] * channels
 
-    def check(self, samples: Samples, extremes: NDArray[np.intp]) -> list[bool]:
-        """Which rows are part of a repeating buffer. ``extremes`` is (2, channels) flat places."""
+    def check(self, runs: Samples, fingerprints: Fingerprints) -> list[bool]:
+        """Which rows are part of a repeating buffer, by one frame's share of ``runs_around``."""
         self.frames = now = self.frames + 1
-        # A run that reaches over the end of its row is merely not found again.
-        runs = samples.take(extremes[:, :, None] + _RUN, mode="clip")
-        fingerprints = runs.view(np.uint64).dot(_FACTORS).T
-        matches = self._fingerprints == fingerprints[:, :, None]
-        if np.count_nonzero(matches):
-            for row, side in np.argwhere(matches.any(axis=2)).tolist():
-                if len(np.unique(runs[side, row])) >= _LEAST_VALUES:
-                    slots = np.flatnonzero(matches[row, side]) // 2
-                    self._match(row, min(map(self._age, slots.tolist())))
+        listed = fingerprints.ravel().tolist()
+        if not self._seen.isdisjoint(listed):
+            matches = (self._fingerprints[:, :, None] == fingerprints[:, :, None]).any(axis=3)
+            for row, side in np.argwhere(matches.any(axis=0)).tolist():
+                if len(np.unique(runs[row, side])) >= _LEAST_VALUES:
+                    slots = np.flatnonzero(matches[:, row, side]).tolist()
+                    self._match(row, min(map(self._age, slots)))
         if (tier := (now & -now).bit_length() - 1) < _TIERS:
-            slot = 2 * (tier * _TIER_FRAMES + (now >> tier + 1) % _TIER_FRAMES)
-            self._fingerprints[:, 0, slot : slot + 2] = fingerprints
+            slot = tier * _TIER_FRAMES + (now >> tier + 1) % _TIER_FRAMES
+            self._fingerprints[slot] = fingerprints
+            self._seen.update(listed)
+            if len(self._seen) > 1.5 * self._fingerprints.size:
+                self._seen = set(self._fingerprints.ravel().tolist())
         return [now < until for until in self._doubted_until]
 
     def _age(self, slot: int) -> int:
@@ -75,12 +89,14 @@ class Repeats:
 
     def forget_sound(self) -> None:
         """Forget the channels that are not repeating now."""
-        self._fingerprints[np.less_equal(self._doubted_until, self.frames)] = 0
+        self._fingerprints[:, np.less_equal(self._doubted_until, self.frames)] = 0
 
     def save(self, row: int) -> SavedRepeats:
-        fingerprints = pack(self._fingerprints[row], "<u8")
+        fingerprints = pack(self._fingerprints[:, row], "<u8")
         return SavedRepeats(fingerprints, self._matched[row], self._doubted_until[row])
 
     def restore(self, row: int, saved: SavedRepeats) -> None:
-        self._fingerprints[row] = unpack(saved.fingerprints, "<u8")
+        fingerprints = unpack(saved.fingerprints, "<u8")
+        self._fingerprints[:, row] = fingerprints.reshape(-1, 2)
+        self._seen.update(fingerprints.tolist())
         self._matched[row], self._doubted_until[row] = saved.matched, saved.doubted_until

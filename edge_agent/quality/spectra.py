@@ -39,7 +39,7 @@ class Analyser:
         # Lengths with small factors are quick to transform, and outlast a small change of rate.
         self.length = max(size << (length // size).bit_length() - 1 for size in (8, 9, 10, 12, 15))
         window = np.hanning(self.length)
-        self._window = (window / np.sqrt(_WIDTH * np.sum(window**2))).astype(np.float32)
+        self._window = (window / np.sqrt(_WIDTH * np.mean(window**2))).astype(np.float32)
         # Side by side at low frequencies, where the modes are, and ever further apart above.
         # The last few lie under the Nyquist frequency, where a filter leaves little but noise.
         top = self.length // 2 - _WIDTH * np.arange(_FLOOR_BANDS, 0, -1)
@@ -51,7 +51,7 @@ class Analyser:
 
     def analyse(self, centred: Samples, noise_powers: list[float]) -> Spectra:
         """``noise_powers`` is each channel's least noise, such as that of its converter's steps."""
-        transformed = np.fft.rfft(centred[:, -self.length :] * self._window)
+        transformed = np.fft.rfft(centred[:, -self.length :] * self._window, norm="ortho")
         lines = transformed.take(self._lines, axis=1).swapaxes(0, 1).astype(np.complex64, order="C")
         whole = np.isfinite(transformed[:, 0])
         if not whole.all():

@@ -24,8 +24,8 @@ _MOST_COMPONENTS = 8
 _MOST_EXACT_CHANNELS = 64
 _MOST_DAMPING = 0.1
 _ORDERS = 6
-_ROWS_AT_ONCE = 4
-"""NumPy transforms so many in the time of one."""
+_ROWS_AT_ONCE = 8
+"""NumPy transforms four rows in the time of one. More at once would only take memory."""
 _FAST_LENGTHS = np.unique(
     [
         0,
@@ -166,11 +166,8 @@ def _principal_components(spectrum: Spectra) -> tuple[Samples, Floats, Floats] |
     kept = np.flatnonzero(powers > 1e-6 * powers[-1])[-min(_MOST_COMPONENTS, max(1, n // 160)) :]
     scales = np.sqrt(2 * powers[kept] / n)
     mixing = (gains[:, None] * basis[:, kept] / scales).T
-    components = np.empty((len(kept), n), np.float32)
-    for first in range(0, len(kept), _ROWS_AT_ONCE):
-        rows = slice(first, first + _ROWS_AT_ONCE)
-        mixed = (mixing[rows].astype(np.float32) @ parts).view(np.complex64)
-        np.fft.irfft(mixed, norm="ortho", out=components[rows])
+    mixed = (mixing.astype(np.float32) @ parts).view(np.complex64)
+    components = np.fft.irfft(mixed, norm="ortho").astype(np.float32, copy=False)
     return components, floors[:, None] * basis[:, kept] * scales, mixing
 
 
