@@ -33,7 +33,7 @@ def replay(
         Path | None, typer.Option(metavar="OUT.html", help="Also write a report, and its CSV.")
     ] = None,
     jobs: Annotated[
-        int | None, typer.Option(min=1, max=256, help="Cores for many files.", show_default="all")
+        int | None, typer.Option(min=1, max=256, help="Cores to use.", show_default="all")
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Measure on this Dask cluster.")

@@ -80,6 +80,7 @@ def learn_from_files(
         raise UserError(
             f"{tables[0]} is a table of frequencies; give tables or recordings, not both"
         )
+    cores = cores.for_files(paths)
     playlist = Playlist(paths, selection, workers=cores.jobs, purpose="vibration")
     layout = playlist.layout
     modes = ModeSettings(

@@ -118,8 +118,9 @@ class Replay:
         return self._from_recordings(table)
 
     def _from_recordings(self, table: DetectorTable) -> Iterator[Output]:
+        cores = self._cores.for_files(self._paths)
         playlist = Playlist(
-            self._paths, self._selection, expected=table.expected, workers=self._cores.jobs
+            self._paths, self._selection, expected=table.expected, workers=cores.jobs
         )
         self.problems, self.notes = playlist.problems, playlist.notes
         layout = playlist.layout
@@ -133,8 +134,6 @@ class Replay:
 
         heard: set[str] = set()
         checked_s = 0.0
-        # One file, however large, is replayed within one process's memory.
-        cores = self._cores if len(self._paths) > 1 else replace(self._cores, jobs=1)
         run = f"replay {self._paths} {self._baseline and self._baseline.model_dump_json()}"
         for index, step in enumerate(measure_in_order(steps(), table, layout, cores, run)):
             if not index and self.settings.structure.model_fields_set:

@@ -43,7 +43,7 @@ class Aftermath:
         if struck_s is None or end_s <= struck_s:
             return []
         self._struck_s = None
-        compared, words = _compare(before, modes)
+        compared, words = compare(before, modes)
         return [
             self._alarms.update(alarm, modes=compared, explanation=f"{alarm.explanation} {words}")
             for alarm in self._alarms.active()
@@ -58,7 +58,7 @@ class Aftermath:
         self._modes, self._struck_s = saved.modes, saved.struck_s
 
 
-def _compare(
+def compare(
     before: Sequence[ModeReading], after: Sequence[ModeReading]
 ) -> tuple[list[ModeReading], str]:
     """The modes after, each with its frequency before as ``expected_hz``, and that in words."""
@@ -72,6 +72,11 @@ def _compare(
     for distance, i, j in candidates:
         if distance < _SAME_MODE and i not in partner and j not in partner.values():
             partner[i] = j
+    # Two close modes that fall together are each nearest to the other's old place. Without tracks
+    # to tell them apart, they are taken to have kept their order.
+    untracked = [i for i, j in partner.items() if None in (after[i].track, before[j].track)]
+    rising = sorted((partner[i] for i in untracked), key=lambda j: before[j].frequency_hz)
+    partner |= zip(sorted(untracked, key=lambda i: after[i].frequency_hz), rising, strict=True)
     modes, words = [], []
     for i, mode in enumerate(after):
         was_hz = before[partner[i]].frequency_hz if i in partner else None

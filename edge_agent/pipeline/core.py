@@ -255,11 +255,11 @@ class Pipeline:
     def _settle(self) -> list[Output]:
         cleared = self._alarms.tick()
         outputs: list[Output] = [*cleared, *self._state.update()]
-        state, blind_s = self._state.message, self._settings.alarms.blind_after_s
-        if state is None or state.condition != "unknown":
+        state, blind_s = self._state.message, self._state.blind_s()
+        if state is None or blind_s is None:
             self._alarms.absent(None, "system", None)
-        elif self._stamp.now_s - self._state.since_s >= blind_s:
-            words = f"The condition has been unknown for over {blind_s / 3600:.3g} h"
+        elif blind_s >= (most_s := self._settings.alarms.blind_after_s):
+            words = f"The condition has been unknown for over {most_s / 3600:.3g} h"
             concern = Concern("system", "major", f"{words}: {state.reason}")
             outputs += self._alarms.present(None, concern)
         return outputs

@@ -17,6 +17,10 @@ _VALID_FOR_S = 180.0
 # A detector's reason may hold a figure that moves with every window.
 _REWORD_AFTER_S = 600.0
 _WAITING = "waiting for enough data to judge"
+_UNVOUCHED = (
+    "alarms are watched for, but nothing here can show health; "
+    "that takes limits, a baseline or a model"
+)
 
 
 @dataclass(frozen=True)
@@ -132,7 +136,9 @@ class StateKeeper:
         vouching = [view for each, view in views.items() if each.vouches]
         if not vouching:
             learning = [view.reason for view in self._views.values() if view.standing == "learning"]
-            return _Decision("learning", "", "; ".join(learning) or "no detector is armed yet")
+            if any(not each.armed for each in self._detectors):
+                return _Decision("learning", "", "; ".join(learning) or "no detector is armed yet")
+            return _Decision("unknown", _UNVOUCHED, _UNVOUCHED)
         if healthy := [view for view in vouching if view.standing == "healthy"]:
             checked = (view.reason for view in views.values() if view.standing == "healthy")
             return _Decision("healthy", "", "; ".join(checked), healthy[0].label)
@@ -156,6 +162,8 @@ class StateKeeper:
             since, self.since_s = envelope["time"], now_s
         else:
             since = before.since
+            if before.reason == _UNVOUCHED:
+                self.since_s = now_s
         self._announced, self._announced_s = key, now_s
         self.message = State(
             **envelope,
@@ -167,6 +175,13 @@ class StateKeeper:
             valid_for_s=_VALID_FOR_S,
         )
         return [self.message]
+
+    def blind_s(self) -> float | None:
+        """How long the condition has been unknown, unless the settings allow nothing better."""
+        state = self.message
+        if state is None or state.condition != "unknown" or state.reason == _UNVOUCHED:
+            return None
+        return self._stamp.now_s - self.since_s
 
     def last(self, why: str, *, lapsed: bool) -> State:
         """The state to leave behind, which holds for no time. ``lapsed`` keeps its condition."""

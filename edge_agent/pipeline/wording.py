@@ -20,6 +20,9 @@ def text_line(message: Message) -> str | None:
             text = f"state  {message.condition}: {message.reason}{failed}"
         case Alarm():
             what = f"{message.name} {message.event}, {message.severity}"
+            if message.event == "updated" and message.unanswered_s >= 60:
+                hours, minutes = divmod(round(message.unanswered_s / 60), 60)
+                what += f", unanswered for {hours} h {minutes} min"
             text = f"ALARM  {what}: {message.explanation}"
         case Baseline():
             text = f"baseline of {len(message.modes)} modes: {message.note}"
@@ -47,5 +50,6 @@ def told(
             alarms += message.event == "raised"
         yield message
     if not json_root:
-        judged = ", ".join(f"{count} {name}" for name, count in windows.most_common()) or "none"
-        say(f"Final state: {condition}. Alarms raised: {alarms}. Windows: {judged}.")
+        judged = ", ".join(f"{count} {name}" for name, count in windows.most_common())
+        tally = f" Windows: {judged}." if judged else ""
+        say(f"Final state: {condition}. Alarms raised: {alarms}.{tally}")

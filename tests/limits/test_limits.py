@@ -198,3 +198,10 @@ def test_messages_and_summaries_do_not_depend_on_block_size(cuts, seed):
     truth = [(60, each.mean(), each.min(), each.max()) for each in values.reshape(-1, 60)]
     found = [(each.count, each.mean, each.min, each.max) for each in minutes]
     np.testing.assert_allclose(found, truth, rtol=1e-6)
+
+
+def test_a_limit_that_was_passed_keeps_the_value_that_passed_it():
+    """Once the channel is back, the alarm still says how far it went."""
+    alarm = Bearing().read([10] * 100, [70] * 200, [20] * 2000).of("alarm")[-1]
+    assert alarm.explanation.startswith("bearing reached 70 mm, above its critical limit of 60 mm")
+    assert alarm.passed

@@ -97,7 +97,7 @@ def test_a_shadow_changes_nothing_but_scores():
     pipeline = Pipeline(LAYOUT, Settings(site="s", gateway="g"), [], shadow=PitchDetector())
     samples = vibration(60, DAMAGED_HZ, np.random.default_rng(0))
     outputs = pipeline.feed(Block(samples, RATE_HZ, START_S))
-    assert [each.condition for each in outputs] == ["unknown", "learning", "learning"]
+    assert [each.condition for each in outputs] == ["unknown"] * 3
     assert outputs[-1].scores["shadow_alarm"] > 0.9
 
 
@@ -120,3 +120,15 @@ def test_messages_do_not_depend_on_block_size(cuts):
     expected = messages_when_cut_at([])
     assert all(any(f'"type":"{t}"' in m for m in expected) for t in ("damage", "sensor", "impact"))
     assert messages_when_cut_at(cuts) == expected
+
+
+def test_a_gateway_that_can_never_show_health_says_so_and_calls_nobody_for_it():
+    """It is not `learning` for ever, and only a loss of its data counts as time spent blind."""
+    settings = Settings(site="s", gateway="g", alarms={"blind_after_s": 100})
+    pipeline = Pipeline(LAYOUT, settings, [impacts(settings)])
+    samples = vibration(300, 10, np.random.default_rng(0))
+    *_, state = (o for o in pipeline.feed(Block(samples, RATE_HZ, START_S)) if o.kind != "summary")
+    assert (state.kind, state.condition) == ("state", "unknown")
+    assert "takes limits, a baseline or a model" in state.reason
+    assert [each.kind for each in pipeline.idle(60, START_S + 360)] == ["state"]
+    assert [each.type for each in pipeline.idle(170, START_S + 470)] == ["system"]

@@ -97,3 +97,15 @@ def test_a_simulation_may_start_over():
         monitor = restarted(monitor, again)
         usable = np.array([monitor.check(frame).usable for frame in again.frames(10)])
         assert usable.all() if is_simulated else not usable[-1].any()
+
+
+@pytest.mark.parametrize("fault", ["hum", "repeating", "clipping", "spikes"])
+def test_frames_surveyed_together_are_judged_as_one_by_one(fault):
+    """What is learned agrees to the last bit, so that no size of block can change a message."""
+    event = StoryEvent(at_s=6, sensor="A5", fault=fault, period_s=1.3 if "rep" in fault else None)
+    record = simulated(Girder(excitation="ambient"), 0, 12, story=[event])
+    frames, single, batched = list(record.frames(0.333)), monitor_of(record), monitor_of(record)
+    reports = list(map(batched.check, frames, batched.survey(frames)))
+    assert [each.faults for each in reports] == [single.check(frame).faults for frame in frames]
+    assert named(reports) == {("A5", fault)}
+    assert batched.save() == single.save()

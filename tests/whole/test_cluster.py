@@ -1,6 +1,8 @@
+import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import pytest
@@ -61,6 +63,16 @@ def test_a_cluster_gives_the_same_messages_although_a_worker_is_killed(files, al
     first = list(islice(messages, 50))
     workers[0].kill()
     assert [*first, *messages] == alone
+
+
+def test_one_file_is_shared_among_cores(files):
+    """The command forks a worker and a program with threads spawns one, for the same messages."""
+    alone = list(edge_agent.replay(files[2], BASELINE))
+    printed = run(AGENT, "replay", files[2], "--baseline", BASELINE, "--json", "--jobs", 2).stdout
+    payloads = [json.loads(line)["payload"] for line in printed.splitlines()]
+    assert payloads == [each.model_dump(mode="json") for each in alone]
+    with ThreadPoolExecutor() as threads:
+        assert threads.submit(list, edge_agent.replay(files[2], BASELINE, jobs=2)).result() == alone
 
 
 def test_an_interrupted_run_resumes(files, alone, monkeypatch, tmp_path):

@@ -28,11 +28,13 @@ class ImpactDetector:
         self._was_reset = False
 
     def feed(self, block: Block) -> list[Finding]:
+        impacts = []
         if abs(block.sample_rate_hz / self._rate_hz - 1) > CALIBRATION:
+            impacts = self._trigger.finish()
             learned, self._rate_hz = self.save(), block.sample_rate_hz
             self._trigger = ImpactTrigger(self._layout, self._rate_hz, self._settings)
             self.restore(learned)
-        impacts = self._trigger.feed(block) if block.samples.size else self._trigger.finish()
+        impacts += self._trigger.feed(block) if block.samples.size else self._trigger.finish()
         end_s = block.time_s + block.duration_s
         return [self._finding(impact, end_s) for impact in impacts]
 

@@ -44,7 +44,8 @@ class Threshold:
                 self.pending_s = float(pending_s[-1])
                 break
             self.passed, self.pending_s = not self.passed, 0.0
-            self.furthest = float(np.median(excess[start:][: last + 1][votes[: last + 1]]))
+            if self.passed:
+                self.furthest = float(np.median(excess[start:][: last + 1][votes[: last + 1]]))
             found.append(start + last)
             start += last + 1
         return found
