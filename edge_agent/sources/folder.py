@@ -1,10 +1,13 @@
 """A folder that a logger fills, as a live source: each sample is delivered once."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 import numpy as np
 import structlog
@@ -16,7 +19,7 @@ from edge_agent.messages import utc
 from edge_agent.pipeline.progress import SEAM_S, Progress
 from edge_agent.recordings import Playlist, Selection
 from edge_agent.settings.folder import FolderSettings
-from edge_agent.signals import NO_READINGS, Block, Layout
+from edge_agent.signals import NO_READINGS, Block, Layout, Readings
 from edge_agent.sources.folder_watch import FolderWatch, Rhythm
 
 log = structlog.get_logger()
@@ -30,8 +33,18 @@ _HALF_WRITTEN_S = 60.0
 _CLOCKS_DIFFER_S = 86400.0
 # A logger's clock may run this far ahead before its data says nothing of the present.
 _AHEAD_S = 600.0
-_NEWEST_TRIED = 8
+# For a folder's channels, this many of its newest files are opened, and as many of the others.
+_TRIED = 8
+# After a start, this many of the files that are probably summarised are looked into at each poll.
+_OLD_AT_ONCE = 50
 _PENDING = Layout((), 1.0, simulated=False)
+
+
+class _Refusal(NamedTuple):
+    shown_from_s: float
+    why: str
+    ahead_s: float
+    """The time of data from the future, which is no trouble once the clock has come to it."""
 
 
 class FolderSource:
@@ -42,45 +55,56 @@ class FolderSource:
     ) -> None:
         self._settings, self._expected, self._clock = settings, expected, clock
         self._selection = Selection.from_settings(settings)
-        self._rhythm = Rhythm(settings.every_s)
-        self._refused: dict[Path, tuple[float, str]] = {}
+        self._refused: dict[Path, _Refusal] = {}
         self._unlisted: str | None = None
         self._unopened: dict[Path, float] = {}
         """When to try each again, since mending its permissions does not change a file."""
-        self._next_s = -math.inf
         self.resume(None)
         self.layout = self._usual_layout()
 
     def _usual_layout(self) -> Layout:
-        """That of the newest file of the logger's own kind, and not of one that has strayed in."""
+        """That of the newest file of the logger's own kind, and not of one that has strayed in.
+
+        An older file decides if only it has a channel that is watched, so that a logger that has
+        lost one is a sensor alarm, and does not keep the gateway from starting.
+        """
         try:
             files = self._watch.files()
         except OSError:
             return _PENDING
-        newest = sorted(files, key=lambda each: -files[each].st_mtime)[:_NEWEST_TRIED]
-        layouts = [file.layout for path in newest if (file := self._open(path, 0.0))]
+        paths = sorted(files, key=lambda each: -files[each].st_mtime)
+        newest, older = (
+            [file.layout for path in tried if (file := self._open(path))]
+            for tried in (paths[:_TRIED], paths[_TRIED :: 1 + len(paths) // _TRIED])
+        )
         known = {*self._expected.slow, *(self._expected.channels or ())}
 
-        def claim(layout: Layout) -> tuple[bool, int]:
+        def claim(layout: Layout) -> tuple[int, int]:
             names = _names(layout)
-            return bool(names & known), sum(bool(names & _names(each)) for each in layouts)
+            return len(names & known), sum(bool(names & _names(each)) for each in newest)
 
-        return max(layouts, key=claim, default=_PENDING)
+        return max(newest + older, key=claim, default=_PENDING)
 
     def resume(self, progress: SavedState | None) -> None:
         """Go on from what the pipeline has summarised. Call it before ``blocks``."""
         self._progress = Progress()
         if progress:
             self._progress.restore(progress)
-        ends_s = (end_s for _, end_s in self._progress.taken_of(-math.inf))
-        self._newest_s = max((s for s in ends_s if not self._is_ahead(s)), default=-math.inf)
+        self._rhythm, taken = Rhythm(self._settings.every_s), self._progress.taken_of(-math.inf)
+        for start_s, end_s in taken:
+            self._rhythm.note(end_s - start_s, grown=False)
+        self._newest_s = max((s for _, s in taken if not self._is_ahead(s)), default=-math.inf)
+        self._next_s = -math.inf
+        self._unread: dict[Path, float] = {}
+        """The files that have changed, and when each was written."""
         self._read_until_s: dict[tuple[Path, float], float] = {}
         self._watch = FolderWatch(self._settings.path, self._settings.pattern, self._clock)
 
     @property
     def trouble(self) -> str | None:
         now_s, folder = self._clock.monotonic(), self._settings.path
-        bad = [why for since_s, why in self._refused.copy().values() if now_s > since_s]
+        refused = self._refused.copy().values()
+        bad = [r.why for r in refused if now_s > r.shown_from_s and self._is_ahead(r.ahead_s)]
         if self._unlisted or bad:
             return self._unlisted or bad[-1] + f" (and {len(bad) - 1} more)" * (len(bad) > 1)
         if self._newest_s == -math.inf:
@@ -99,39 +123,56 @@ class FolderSource:
                 del self._unopened[path]
                 self._watch.forget(path)
             try:
-                changed, self._unlisted = self._watch.changed(), None
+                self._unread |= self._watch.changed()
+                self._unlisted = None
             except OSError as error:
-                changed = {}
                 self._unlisted = f"cannot list {self._settings.path}: {error.strerror}"
             listing_s = self._clock.monotonic() - began_s
-            self._refused = {p: each for p, each in self._refused.items() if p.exists()}
-            opened = (self._open(*each) for each in changed.items() if not stop.is_set())
-            for file in sorted(filter(None, opened), key=lambda each: each.start_s):
+            self._refused = {p: each for p, each in self._refused.items() if os.path.lexists(p)}
+            for file, written_s in self._next_files(stop):
                 if self._brings_new_channels(file):
                     self.layout = file.layout
                     return
-                for block in self._new_blocks(file):
+                for block in self._new_blocks(file, written_s):
                     if stop.is_set():
                         return
                     yield block
             if stop.wait(max(_POLL_S, listing_s / _LISTING_SHARE)):
                 return
 
-    def _refuse(self, path: Path, why: str) -> None:
-        since_s, _ = self._refused.get(path, (self._clock.monotonic() + _HALF_WRITTEN_S, ""))
-        self._refused[path] = since_s, printable(why)
+    def _next_files(self, stop: Event) -> Iterator[tuple["_File", float]]:
+        """In the order of their data. Years of old files neither delay new ones nor fill memory."""
+        unread, opened = self._unread, lru_cache(_OLD_AT_ONCE)(self._open)
+        paths = sorted(unread, key=unread.__getitem__)
+        n_old = sum(each + _CLOCKS_DIFFER_S < self._newest_s for each in unread.values())
+        del paths[_OLD_AT_ONCE:n_old]
+
+        def start_s(path: Path) -> float:
+            return file.start_s if not stop.is_set() and (file := opened(path)) else -math.inf
+
+        for path in sorted(paths, key=start_s):
+            if stop.is_set():
+                return
+            written_s = unread.pop(path)
+            if file := opened(path):
+                yield file, written_s
+
+    def _refuse(self, path: Path, why: str, ahead_s: float = math.inf) -> None:
+        known = self._refused.get(path)
+        from_s = known.shown_from_s if known else self._clock.monotonic() + _HALF_WRITTEN_S
+        self._refused[path] = _Refusal(from_s, printable(why), ahead_s)
 
     def _is_ahead(self, time_s: float) -> bool:
         return time_s > self._clock.time() + _AHEAD_S + self._rhythm.every_s
 
-    def _open(self, path: Path, written_s: float) -> "_File | None":
+    def _open(self, path: Path) -> "_File | None":
         try:
             playlist = Playlist([path], self._selection, expected=self._expected, lean=True)
             if playlist.synthetic:
                 raise UserError(f"{path}: a simulator wrote it, so it cannot pass for live data")
-            return _File(path, playlist, written_s)
-        except UserError as error:
-            self._refuse(path, str(error))
+            return _File(path, playlist)
+        except Exception as error:  # noqa: BLE001 - no file may keep the others from being read
+            self._refuse(path, str(error) if isinstance(error, UserError) else f"{path}: {error!r}")
             self._unopened[path] = self._clock.monotonic() + _HALF_WRITTEN_S
             return None
 
@@ -141,7 +182,7 @@ class FolderSource:
         newest = file.start_s + SEAM_S >= self._newest_s and not self._progress.holds(file.start_s)
         return self.layout.pending or bool(newest and its & own and its - own)
 
-    def _new_blocks(self, file: "_File") -> Iterator[Block]:
+    def _new_blocks(self, file: "_File", written_s: float) -> Iterator[Block]:
         if not _names(file.layout) & _names(self.layout):
             self._refuse(
                 file.path,
@@ -151,27 +192,26 @@ class FolderSource:
             return
         taken = self._progress.taken_of(file.start_s)
         until_s = max([file.start_s, *(end_s for from_s, end_s in taken if from_s <= file.start_s)])
-        if file.written_s + _CLOCKS_DIFFER_S < until_s > file.start_s:
+        if written_s + _CLOCKS_DIFFER_S < until_s > file.start_s:
             return
         problems, key = file.playlist.problems, (file.path, file.start_s)
-        grown, span_s, ahead = until_s > file.start_s, 0.0, False
-        read = file.blocks(self._read_until_s.pop(key, until_s))
+        grown, span_s, last_s = until_s > file.start_s, 0.0, -math.inf
+        read = _on_ticks(file.blocks(self._read_until_s.pop(key, until_s)))
         for block, following in _with_next(p for each in read for p in _outside(each, taken)):
             span_s += block.duration_s
             if following is None:
                 self._rhythm.note(span_s, grown=grown)
             stamped = self._stamped(_fitted(block, file.layout, self.layout), file)
-            ahead |= self._is_ahead(block.time_s + block.duration_s - 1 / block.sample_rate_hz)
+            end_s = block.time_s + block.duration_s
+            last_s = max(last_s, end_s - 1 / block.sample_rate_hz)
             # Only the file that is growing needs this, to be read on from its last gap.
-            self._read_until_s = {} if ahead else {key: block.time_s + block.duration_s}
+            self._read_until_s = {} if self._is_ahead(last_s) else {key: end_s}
             yield stamped
-        if grown and not span_s:
-            self._rhythm.note(until_s - file.start_s, grown=False)
         for note in file.playlist.notes if not grown else ():
             log.warning(printable(note))
-        if ahead:
+        if self._is_ahead(last_s):
             why = "has data from the future; check the logger's clock and source.timezone"
-            self._refuse(file.path, f"{file.path}: {why}")
+            self._refuse(file.path, f"{file.path}: {why}", last_s)
         elif problems:
             self._refuse(file.path, problems[0])
         else:
@@ -198,8 +238,8 @@ class FolderSource:
 class _File:
     """One file, and when its data starts."""
 
-    def __init__(self, path: Path, playlist: Playlist, written_s: float) -> None:
-        self.path, self.playlist, self.written_s = path, playlist, written_s
+    def __init__(self, path: Path, playlist: Playlist) -> None:
+        self.path, self.playlist = path, playlist
         self.layout = replace(playlist.layout, simulated=False)
         first = next(playlist.blocks(), None)
         if first is None:
@@ -227,6 +267,26 @@ def _with_next(blocks: Iterator[Block]) -> Iterator[tuple[Block, Block | None]]:
         following = next(blocks, None)
         yield block, following
         block = following
+
+
+def _on_ticks(blocks: Iterator[Block]) -> Iterator[Block]:
+    """With no reading before its nearest sample, since what has been taken is kept by samples.
+
+    A row that came a little early would otherwise count as taken with the row before it.
+    """
+    for block, following in _with_next(blocks):
+        rate_hz, (rows, length), readings = block.sample_rate_hz, block.samples.shape, []
+        for each in block.readings:
+            places = each.offsets_s * rate_hz
+            # A channel that is read faster than the samples has no sample of its own.
+            ticks = np.rint(places) if len(places) <= 1.5 * length + 1 else places
+            # The millionth keeps them in order, and rounding errors on the right side of a cut.
+            places = np.maximum(places, ticks + 1e-6 * (1 + places - ticks))
+            readings.append(Readings(places / rate_hz, each.values))
+            if len(ticks) and not (rows or following):
+                length = max(length, int(ticks[-1]) + 1)
+        samples = block.samples if rows else np.empty((0, length), np.float32)
+        yield replace(block, samples=samples, readings=tuple(readings))
 
 
 def _outside(block: Block, taken: list[tuple[float, float]]) -> Iterator[Block]:

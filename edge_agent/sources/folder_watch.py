@@ -1,5 +1,6 @@
 """Tells which of a folder's files are new or have grown, and how often that happens."""
 
+import math
 import os
 import stat
 from collections import deque
@@ -24,6 +25,7 @@ class _Seen:
     signature: tuple[int, int]
     waiting_since_s: float | None
     """When it first differed from what was last read."""
+    written_s: float = math.inf
 
 
 class FolderWatch:
@@ -32,10 +34,12 @@ class FolderWatch:
     def __init__(self, folder: Path, pattern: str, clock: Clock) -> None:
         self._folder, self._pattern, self._clock = folder, pattern, clock
         self._seen: dict[Path, _Seen] = {}
+        self._listed = False
 
     def files(self) -> dict[Path, os.stat_result]:
         """An ``OSError`` if the folder cannot be listed."""
-        with os.scandir(self._folder):
+        # The dot fails in a folder that may be listed, but whose files may not be opened.
+        with os.scandir(f"{self._folder}/."):
             pass
         found = {}
         for path in self._folder.glob(self._pattern):
@@ -44,7 +48,7 @@ class FolderWatch:
                 continue
             try:
                 status = path.stat()
-            except FileNotFoundError:
+            except OSError:
                 continue
             if stat.S_ISREG(status.st_mode) and status.st_size:
                 found[path] = status
@@ -55,17 +59,23 @@ class FolderWatch:
         self._seen.pop(path, None)
 
     def changed(self) -> dict[Path, float]:
-        """Each file that has changed and come to rest since the last call, and its time."""
+        """Each file that has changed and come to rest since the last call, and when it was written.
+
+        That time is infinite for a change that this watch has seen, whatever a file server says.
+        """
         now_s, files, ready = self._clock.monotonic(), self.files(), {}
         self._seen = {path: seen for path, seen in self._seen.items() if path in files}
         for path, status in files.items():
             signature = status.st_size, status.st_mtime_ns
             seen = self._seen.setdefault(path, _Seen((0, 0), None))
             resting, seen.signature = seen.signature == signature, signature
+            if not resting:
+                seen.written_s = math.inf if self._listed else max(status.st_mtime, status.st_ctime)
             if seen.waiting_since_s is None:
                 seen.waiting_since_s = None if resting else now_s
             elif resting or now_s - seen.waiting_since_s >= _GROWING_S:
-                ready[path], seen.waiting_since_s = status.st_mtime, None
+                ready[path], seen.waiting_since_s = seen.written_s, None
+        self._listed = True
         return ready
 
 

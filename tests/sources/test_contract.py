@@ -14,6 +14,7 @@ from edge_agent.settings import Settings
 from edge_agent.sources import open_source
 from tests.gateway.fake_mcc import Hats
 from tests.gateway.fake_ni import FakeNi, tones
+from tests.limits.test_folder import table
 from tests.recordings.files import noise, tdms
 from tests.sources.fake_iio import FakeIio
 from tests.sources.fake_w1 import FakeW1
@@ -25,13 +26,19 @@ def opened(section):
     return open_source(settings.source, Selection())
 
 
-@pytest.fixture(params=["replay", "simulator", "ni", "mcc", "iio", "w1", "modbus", "modbus-rtu"])
+@pytest.fixture(
+    params=["replay", "simulator", "folder", "ni", "mcc", "iio", "w1", "modbus", "modbus-rtu"]
+)
 def section(request, tmp_path):
     if request.param == "replay":
         path = tdms(tmp_path / "a.tdms", noise(2, 60_000), temperatures=np.full(600, 9.0))
         yield {"type": "replay", "files": [path], "speed": 10}
     elif request.param == "simulator":
         yield {"type": "simulator", "speed": 10}
+    elif request.param == "folder":
+        for hour in range(4):
+            (tmp_path / f"{hour}.csv").write_text(table(1.7e9 + 3600 * hour, [hour] * 360))
+        yield {"type": "folder", "path": tmp_path}
     elif request.param == "ni":
         with FakeNi(speed=10) as daq:
             gauge = {"bridge": "full-1", "gauge_factor": 2, "resistance_ohm": 350}
@@ -60,6 +67,7 @@ def test_blocks_fit_the_layout(section):
     seconds, read = 0.0, set()
     with closing(source.blocks(Event())) as blocks:
         while seconds < 2 or len(read) < len(layout.slow):
+            assert seconds < 300
             block = next(blocks)
             assert block.samples.dtype == np.float32
             assert block.samples.shape[0] == len(layout.channels)
@@ -74,7 +82,6 @@ def test_blocks_fit_the_layout(section):
                 assert (np.abs(readings.values) < 100).all()
                 read |= {row} if len(readings.values) else set()
             seconds += block.duration_s
-            assert seconds < 300
 
 
 def test_blocks_are_never_written_again(section):
