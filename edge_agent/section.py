@@ -24,6 +24,9 @@ def _beside_settings(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     if "\0" in str(path):
         raise ValueError("a path cannot hold a NUL")
+    if "-----BEGIN" in str(path):
+        # Messages name the paths that cannot be read, and this may be a private key.
+        raise ValueError("save this text as a file, and give its path")
     return folder / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises for an unknown user
 
 

@@ -6,7 +6,7 @@ import pytest
 from edge_agent.errors import UserError
 from edge_agent.section import Section
 from edge_agent.settings import Settings, load_settings
-from tests.support import AGENT, ROOT, run
+from tests.support import ROOT
 
 EXAMPLE = (ROOT / "config.example.yaml").read_text()
 LEAST = "site: s\ngateway: g\n"
@@ -79,14 +79,18 @@ def test_a_mistake_names_the_key_and_the_fix(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    "text", ["mqtt: {password: hunter2}", "mqtt: {password: 'hunter2}", "mqtt: {host: a:hunter2@b}"]
+    "text",
+    [
+        *("mqtt: {password: hunter2}", "mqtt: {password: 'hunter2}", "mqtt: {host: a:hunter2@b}"),
+        *("mqtt: {password: !hunter2 }", "mqtt: {password: *hunter2 }"),
+        "mqtt: {cert_file: '-----BEGIN PRIVATE KEY----- hunter2'}",
+    ],
 )
 def test_a_password_never_reaches_an_error(tmp_path, text):
-    """A secret typed in the wrong place is not repeated back into a log."""
-    (tmp_path / "c.yaml").write_text(LEAST + text)
-    result = run(AGENT, "run", "-c", tmp_path / "c.yaml", ok=False)
-    assert len(result.stderr.splitlines()) == 1
-    assert "hunter2" not in result.stderr
+    """A secret typed in the wrong place is not repeated back into a log or an alarm."""
+    with pytest.raises(UserError) as raised:
+        load(tmp_path, LEAST + text)
+    assert "hunter2" not in str(raised.value)
 
 
 def test_names_stay_as_they_were_typed(tmp_path):

@@ -17,7 +17,7 @@ from edge_agent.section import Section
 S = TypeVar("S", bound=Section)
 
 MAX_BYTES = 1_000_000
-_SECRET_WORDS = ("pass", "secret", "token", "host")
+_SECRET_WORDS = ("pass", "secret", "token", "host", "_file")
 _UNSEEN = ((b"\t", "tab"), (b":\xc2\xa0", "no-break space"))
 
 
@@ -62,7 +62,10 @@ def load_section(section: type[S], path: Path) -> S:
         hint = "".join(
             f"; type a plain space for the {name}" for mark, name in _UNSEEN if mark in near
         )
-        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}{hint}") from None
+        problem = re.sub(
+            r"(alias|tag|handle) '.*", r"\1; put the value in quotes", str(error.problem)
+        )
+        raise UserError(f"{path}, line {line}: not valid YAML: {problem}{hint}") from None
     except (yaml.YAMLError, RecursionError, ValueError):
         raise UserError(f"{path}: not a settings file; save it as UTF-8 YAML") from None
     if not isinstance(document, dict):
