@@ -64,7 +64,7 @@ class _Checkup:
             self._devices_free = True
             return "not running, so the devices are tried directly"
         self._status = Status.model_validate(answer["status"])
-        self._offline = answer.get("offline")
+        self._offline = answer["offline"]
         messages = map(parse_message, answer["current"])
         self._alarms = [each for each in messages if isinstance(each, Alarm) and each.active]
         return f"{self._status.version} is running, so it is asked about the devices that it holds"
@@ -123,7 +123,7 @@ class _Checkup:
         parts = [table.bundle.name if table.bundle else "no bundle"]
         if settings.modes.enabled and any(each.channels for each in layouts):
             parts.append("a baseline file" if table.baseline else "a baseline learned on site")
-        parts += [f"limits on {len(settings.limits)} channels"] * bool(settings.limits)
+        parts += [f"limits on {len(settings.limits)} of the channels"] * bool(settings.limits)
         return f"{', '.join(parts)}; the detectors fit the channels"
 
     def accelerator(self) -> Outcome:

@@ -12,7 +12,6 @@ from edge_agent.clock import SYSTEM_CLOCK
 from edge_agent.errors import UserError
 from edge_agent.messages import Alarm
 from edge_agent.recordings import Selection
-from edge_agent.service.assembly import open_sources
 from edge_agent.settings import Settings, SourceSettings
 from edge_agent.settings.folder import FolderSettings
 from edge_agent.settings.replay import FileSettings, ReplaySettings
@@ -42,9 +41,8 @@ class SourceCheck:
         section = self._section
         if section.type in ("replay", "simulator"):
             section = section.model_copy(update={"speed": 0})
-        alone = self._settings.model_copy(update={"source": section})
         try:
-            (self.source,) = open_sources(alone, self._expected)
+            self.source = open_source(section, self._expected)
         except UserError as error:
             yield Outcome(f"source{self._suffix}", "failed", str(error))
 
@@ -124,7 +122,7 @@ class SourceCheck:
             cause = "it does not say when it was recorded, or a simulator wrote it"
             return Outcome(name, "failed", f"{newest} cannot pass for live: {cause}"), played
         age_s = max(0.0, time.time() - files[newest].st_mtime)
-        seen = f"{len(files)} files; the newest, {newest.name}, is {age_s / 60:,.0f} minutes old"
+        seen = f"{newest.name} is the newest file of {len(files)}, and {age_s / 60:,.0f} min old"
         if age_s > 2 * (section.every_s or _OLD_S / 2):
             return Outcome(name, "warning", f"{seen}; check that the logger delivers"), played
         return Outcome(name, "ok", seen), played

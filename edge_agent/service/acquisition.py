@@ -12,7 +12,7 @@ from edge_agent.errors import UserError, printable
 from edge_agent.logs import Throttle
 from edge_agent.service.events import Arrived, EngineEvent
 from edge_agent.signals import Block
-from edge_agent.sources.contract import Source
+from edge_agent.sources.contract import Source, StoredSource
 from edge_agent.workers import Inbox, Worker
 
 log = structlog.get_logger()
@@ -42,7 +42,7 @@ class Reader(Worker[None]):
         super().__init__(f"source-{index + 1}", clock, Inbox())
         self.index, self.source, self.layout = index, source, source.layout
         self.live = not source.layout.simulated
-        self.stored = hasattr(source, "resume")
+        self.stored = isinstance(source, StoredSource)
         """It reads a logger's files, from where the summaries have come to."""
         self.blocks = deque[Block]()
         self.crash: str | None = None

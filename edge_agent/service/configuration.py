@@ -106,7 +106,7 @@ class Configurator:
         """The bundle that a start would try: the settings' own, or the one switched to."""
         return self._model_path(settings, self._following(settings, self._shelf.recorded()))
 
-    def reloaded(self, settings: Settings, sources: Sequence[Source]) -> Configuration:
+    def reloaded(self, settings: Settings, sources: Sequence[Source | None]) -> Configuration:
         choice = self._following(settings, self._shelf.recorded())
         return self._remembered(self._build(settings, choice, sources))
 
@@ -152,7 +152,7 @@ class Configurator:
         return settings.model if from_settings else self._shelf.path(choice.active)
 
     def _build(
-        self, settings: Settings, choice: Choice, sources: Sequence[Source]
+        self, settings: Settings, choice: Choice, sources: Sequence[Source | None]
     ) -> Configuration:
         shadow = self._shelf.path(choice.shadow) if choice.shadow else None
         in_force = settings.model_copy(update={"model": self._model_path(settings, choice)})

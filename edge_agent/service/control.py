@@ -101,7 +101,7 @@ class ControlServer:
 
     def __init__(self, folder: Path, handler: Handler) -> None:
         self._path, self._handler = folder / _NAME, handler
-        self._room = threading.Semaphore(_MOST_CLIENTS)
+        self._room, self._closing = threading.Semaphore(_MOST_CLIENTS), threading.Event()
         self._path.unlink(missing_ok=True)
         with contextlib.ExitStack() as on_failure, _address(folder) as address:
             self._listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
@@ -113,6 +113,7 @@ class ControlServer:
         self._thread.start()
 
     def close(self) -> None:
+        self._closing.set()
         with contextlib.suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         with contextlib.suppress(OSError):
@@ -121,9 +122,15 @@ class ControlServer:
         self._listener.close()
 
     def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while self._room.acquire():
+        while self._room.acquire():
+            try:
                 client, _ = self._listener.accept()
+            except OSError:
+                # Unless it is closing, descriptors or memory have run out for the moment.
+                self._room.release()
+                if self._closing.wait(0.1):
+                    return
+            else:
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:

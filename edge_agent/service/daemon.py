@@ -186,10 +186,7 @@ class Service:
         if self._engine.ended and new.source != old.source:
             raise UserError("source: the data has ended; restart to change it")
         make_client(new.mqtt, "")
-        same_sources = new.source == old.source or self._sources
-        configuration = self._configurator.reloaded(
-            new, now.assembly.sources if same_sources else ()
-        )
+        configuration = self._configurator.reloaded(new, self._sources or _unchanged(now, new))
         if new.log_level != old.log_level:
             log_to_stderr(new.log_level)
         if configuration.deciding != now.deciding:
@@ -233,6 +230,20 @@ class _Reloader(Worker[_Reload]):
 
     def handle(self, event: _Reload) -> None:
         self._service.reload_now()
+
+
+def _unchanged(now: Configuration, new: Settings) -> Sequence[Source | None]:
+    """The sources that go on through a reload. Replays go on together, or all start again."""
+    if not now.live:
+        return now.assembly.sources if new.source == now.settings.source else ()
+    running = dict(enumerate(zip(now.settings.sources, now.assembly.sources, strict=True)))
+    # Which of a file's columns are channels depends on the limits and the model.
+    return [
+        running[index][1]
+        if index in running and running[index][0] == section and section.type != "folder"
+        else None
+        for index, section in enumerate(new.sources)
+    ]
 
 
 def _local_command(fields: Json) -> Command:

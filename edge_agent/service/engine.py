@@ -4,7 +4,7 @@ import ctypes
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,9 +30,11 @@ from edge_agent.service.events import (
     Swap,
     Unanalysed,
 )
+from edge_agent.service.hangs import HangBreaker
 from edge_agent.service.operations import Operations
 from edge_agent.service.publisher import Publisher
 from edge_agent.service.supervision import Supervisor
+from edge_agent.sources.contract import StoredSource
 from edge_agent.store.incidents import Incident
 from edge_agent.store.outbox import Outbox
 from edge_agent.uplink.connection import Connection, Received
@@ -90,9 +92,13 @@ class Engine(Worker[EngineEvent]):
         self._failures, self._failed_s = Counter[str](), -math.inf
         self._begun, self._ticked_s = False, -math.inf
         self.publisher.note(outbox.incidents.take())
+        self._hangs = HangBreaker(clock)
+        if live:
+            start(self._hangs)
         if not fresh:
-            self.publisher.restore({})
-        self._open_sources()
+            with self._hangs:
+                self.publisher.restore({})
+        self._read_sources()
         start(self.delivery)
         start(self.archive)
 
@@ -105,7 +111,8 @@ class Engine(Worker[EngineEvent]):
         if isinstance(event, Request) and not event.client.set_running_or_notify_cancel():
             return
         try:
-            self._handle(event)
+            with self._hangs:
+                self._handle(event)
         except Exception as error:  # noqa: BLE001 - raised again unless it can be mended
             self._recover(error)
 
@@ -138,10 +145,11 @@ class Engine(Worker[EngineEvent]):
             if worker.failure:
                 raise worker.failure
         try:
-            self._take_next()
-            if (now_s := self.clock.monotonic()) - self._ticked_s >= _TICK_S and not self.done:
-                self._ticked_s = now_s
-                self._tick(now_s)
+            with self._hangs:
+                self._take_next()
+                if (now_s := self.clock.monotonic()) - self._ticked_s >= _TICK_S and not self.done:
+                    self._ticked_s = now_s
+                    self._tick(now_s)
         except Exception as error:  # noqa: BLE001 - raised again unless it can be mended
             self._recover(error)
 
@@ -152,7 +160,7 @@ class Engine(Worker[EngineEvent]):
 
     def release(self) -> None:
         """End the other threads, after what they still have to write and send."""
-        feeding: list[Worker[Any]] = [*self.readers, *self._analysers.values()]
+        feeding: list[Worker[Any]] = [*self.readers, *self._analysers.values(), self._hangs]
         for worker in feeding:
             worker.close(0)
         self.archive.close(15)
@@ -177,13 +185,23 @@ class Engine(Worker[EngineEvent]):
         self.publisher.conclude(why, lapsed=self.ended and not self._live)
         self._beat()
 
-    def _open_sources(self) -> None:
-        count = len(self.publisher.configuration.assembly.sources)
-        self.readers = [self._read(index) for index in range(count)]
+    def _read_sources(self, again: Collection[Reader] = ()) -> None:
+        """Give each source a reader. One that has its source still goes on, unless in ``again``."""
+        sources = self.publisher.configuration.assembly.sources
+        kept = {
+            reader.index: reader
+            for reader, source in zip(self.readers, sources, strict=False)
+            if reader.source is source and reader not in again
+        }
+        for timeout_s in (0, 10):
+            for reader in self.readers:
+                if reader.index not in kept:
+                    reader.close(timeout_s)
+        self.readers = [kept.get(index) or self._read(index) for index in range(len(sources))]
 
     def _read(self, index: int) -> Reader:
         source = self.publisher.configuration.assembly.sources[index]
-        if hasattr(source, "resume"):
+        if isinstance(source, StoredSource):
             source.resume(self.publisher.pipeline.progress[index].save())
         reader = Reader(index, source, self._losses, self.inbox, self.clock)
         self._start(reader)
@@ -224,8 +242,7 @@ class Engine(Worker[EngineEvent]):
         self._begin()
         self._go_on_with(new)
         self.publisher.emit(self.publisher.catch_up() + self._idle())
-        for reader in outgrown:
-            self.readers[reader.index] = self._read(reader.index)
+        self._read_sources(again=outgrown)
 
     def _next_reader(self) -> Reader | None:
         if self._live:
@@ -306,11 +323,7 @@ class Engine(Worker[EngineEvent]):
         else:
             self._go_on_with(new)
         self.supervisor.misfit = None
-        if new.assembly.sources != old.assembly.sources:
-            for timeout_s in (0, 10):
-                for reader in self.readers:
-                    reader.close(timeout_s)
-            self._open_sources()
+        self._read_sources()
         self.delivery.inbox.put(new.settings)
         outputs = [publisher.change(swap.what, swap.detail, swap.by), *publisher.catch_up()]
         self._beat()
@@ -319,13 +332,13 @@ class Engine(Worker[EngineEvent]):
     def _go_on_with(self, configuration: Configuration) -> None:
         self.publisher.emit(self.publisher.pipeline.finish(), save=True)
         self._replace_pipeline(configuration, {})
-        self.archive.inbox.put(configuration)
 
     def _replace_pipeline(self, configuration: Configuration, without: dict[str, str]) -> None:
         analysers, self._analysers = self._analysers, {}
         for analyser in analysers.values():
             analyser.close(0)
         self.publisher.configuration = configuration
+        self.archive.inbox.put(configuration)
         self.publisher.restore(without)
 
     def _recover(self, error: Exception) -> None:
@@ -350,6 +363,10 @@ class Engine(Worker[EngineEvent]):
             blank = replace(now, assembly=now.assembly.afresh())
             self._replace_pipeline(blank, dict.fromkeys(stages[count], repr(cause)))
             publisher.pipeline.adopt([each for each in raised if isinstance(each, Alarm)])
+            # Files are read again from the last summary. If it is their data that fails, that
+            # must not go on until every checkpoint has been given up.
+            if blamed or not count:
+                self._read_sources(again=[each for each in self.readers if each.stored])
         try:
             publisher.emit(publisher.catch_up() + self._idle())
         except Exception as again:  # noqa: BLE001 - as above

@@ -13,6 +13,7 @@ from edge_agent.service.archive import Archive
 from edge_agent.service.clock import Instant
 from edge_agent.service.configuration import Configuration
 from edge_agent.service.notify import notify
+from edge_agent.sources.contract import StoredSource
 from edge_agent.store.checkpoints import SERVICE, Packed, pack, unpack
 from edge_agent.store.history import parse_message
 from edge_agent.store.incidents import Incident
@@ -107,7 +108,9 @@ class Publisher:
     def _save_progress(self) -> Packed | None:
         """How far a logger's files are summarised, so that a kill repeats and skips nothing."""
         sources = zip(self.configuration.assembly.sources, self.pipeline.progress, strict=True)
-        stored = {part.name: part.save() for source, part in sources if hasattr(source, "resume")}
+        stored = {
+            part.name: part.save() for each, part in sources if isinstance(each, StoredSource)
+        }
         if not stored:
             return None
         self.checkpoints = self.checkpoints | pack(stored)

@@ -3,31 +3,33 @@
 A driver's process imports this package, so it loads each source only when that is asked for.
 """
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from edge_agent.quantities import QUANTITIES, Quantity
+from edge_agent.errors import UserError
 from edge_agent.sources.contract import Source
 
 if TYPE_CHECKING:
     from edge_agent.recordings import Selection
-    from edge_agent.settings.hardware import HardwareSettings
-    from edge_agent.settings.replay import ReplaySettings
-    from edge_agent.settings.simulator import SimulatorSettings
+    from edge_agent.settings import SourceSettings
 
 __all__ = ["Source", "open_source"]
 
 
-def open_source(
-    source: "HardwareSettings | ReplaySettings | SimulatorSettings",
-    expected: "Selection",
-    quantities: Sequence[Quantity] = QUANTITIES,
-) -> Source:
-    """The source that one section describes. ``expected`` is what a model or baseline remembers."""
+def open_source(source: "SourceSettings", expected: "Selection") -> Source:
+    """The source that one section describes. ``expected`` names what the detectors know."""
+    if source.type == "custom":
+        made: Source = source.use(source.settings)
+        if made.layout.simulated == source.live:
+            raise UserError(f"source.live: the layout of {source.use.__name__} says otherwise")
+        return made
+    if source.type == "folder":
+        from edge_agent.sources.folder import FolderSource
+
+        return FolderSource(source, expected)
     if source.type == "ni" or source.type == "mcc":
         from edge_agent.sources.daq import DaqSource
 
-        return DaqSource(source, quantities)
+        return DaqSource(source, expected.quantities)
     if source.type == "iio":
         from edge_agent.sources.iio import IioSource
 
@@ -35,7 +37,7 @@ def open_source(
     if source.type == "modbus":
         from edge_agent.sources.modbus import ModbusSource
 
-        return ModbusSource(source, quantities)
+        return ModbusSource(source, expected.quantities)
     if source.type == "w1":
         from edge_agent.sources.w1 import W1Source
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from threading import Event
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from edge_agent.errors import UserError
 from edge_agent.signals import Block, Layout
@@ -24,6 +24,14 @@ class Source(Protocol):
         A live source never ends and never raises for a device's fault: it sets ``trouble``,
         rebuilds, and marks the gap on its next block.
         """
+
+
+@runtime_checkable
+class StoredSource(Protocol):
+    """A live source whose data waits in files, and can be read again."""
+
+    def resume(self, progress: dict[str, Any] | None) -> None:
+        """Go on from what the pipeline has summarised. It is called before ``blocks``."""
 
 
 class DeviceError(UserError):

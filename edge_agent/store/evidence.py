@@ -284,8 +284,6 @@ class EvidenceFolder:
         """Store it; returns how many files had to go to make room."""
         path = self._folder / f"{evidence.alarm.episode}.zip"
         write_evidence(path, evidence, settings, hashes)
-        for interrupted in self._folder.glob(".*.part"):
-            interrupted.unlink()
         files = {each: each.stat() for each in self._folder.glob("*.zip")}
         excess = sum(stat.st_size for stat in files.values()) - self._max_bytes
         # A flapping sensor or a run of aftershocks must not push out the evidence of damage.

@@ -6,7 +6,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
@@ -14,7 +14,7 @@ import yaml
 from edge_agent.errors import UserError
 
 SYSTEM_FOLDER = Path("/var/lib/edge-agent")
-_NOT_LIVE = (None, "replay", "simulator")
+_NOT_LIVE = ("", "replay", "simulator")
 
 
 def folder_for(state_dir: Path | None, *, live: bool, config: Path | None = None) -> Path:
@@ -41,7 +41,7 @@ def state_folder(config: Path) -> Path:
             state_dir = config.absolute().parent / Path(state_dir).expanduser()
         source = document.get("source") or {}
         first = source[0] if isinstance(source, list) else source
-        live = first.get("type") not in _NOT_LIVE and first.get("live") is not False
+        live = first.get("type", "").lower() not in _NOT_LIVE and first.get("live") is not False
     except (OSError, yaml.YAMLError, AttributeError, RuntimeError, TypeError, ValueError):
         # The full loader is slow to import, but says what is wrong and where.
         from edge_agent.settings import load_settings
@@ -73,6 +73,9 @@ def owning(folder: Path) -> Iterator[None]:
                 f"{folder}: another edge-agent is already running on this folder; "
                 "stop it, or give this one its own state_dir"
             ) from None
+        with suppress(OSError):
+            for half_written in (*folder.glob(".*.part"), *folder.glob("evidence/.*.part")):
+                half_written.unlink()
         yield
     finally:
         os.close(descriptor)

@@ -63,7 +63,9 @@ class ModelShelf:
             choice = Choice.model_validate_json(path.read_bytes())
         except FileNotFoundError:
             return Choice()
-        except ValidationError:
+        except PermissionError:
+            raise
+        except (ValidationError, OSError):
             log.error("the record of model switches is damaged; the settings' model is used")
             self.damaged = True
             return Choice()

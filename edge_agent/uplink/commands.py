@@ -75,5 +75,10 @@ def in_parts(reply: Reply, data: BinaryIO) -> Iterator[Reply]:
         parts = max(1, math.ceil(data.seek(0, 2) / PART_BYTES))
         data.seek(0)
         for part in range(1, parts + 1):
-            text = base64.b64encode(data.read(PART_BYTES)).decode()
+            try:
+                text = base64.b64encode(data.read(PART_BYTES)).decode()
+            except OSError as error:
+                detail = f"cannot read it: {error.strerror}"
+                yield reply.model_copy(update={"ok": False, "detail": detail, "media_type": None})
+                return
             yield reply.model_copy(update={"part": part, "parts": parts, "data": text})

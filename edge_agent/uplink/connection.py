@@ -121,7 +121,7 @@ class Link:
         self.changes.extend((False, each) for each in _in_requests(topics))
         self.publish()
 
-    def end(self) -> None:
+    def close(self) -> None:
         self._button.close()
         self.bell.close()
 
@@ -208,7 +208,6 @@ class _Attempt:
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._settings = connection, connection.settings
-        self._link = Link()
         self._socket: Any = None
         self._in_flight: dict[int, Outgoing] = {}
         self._window = _MOST_IN_FLIGHT
@@ -227,8 +226,9 @@ class _Attempt:
 
     def run(self) -> None:
         """Return once the connection is asked to close; raise if it ends otherwise."""
-        client = self._connect()
-        with selectors.DefaultSelector() as selector:
+        self._link = Link()
+        with contextlib.closing(self._link), selectors.DefaultSelector() as selector:
+            client = self._connect()
             selector.register(self._link.bell, selectors.EVENT_READ)
             selector.register(self._socket, selectors.EVENT_READ)
             while not self._connection.closing.is_set():
@@ -249,7 +249,6 @@ class _Attempt:
             client.loop_write()
 
     def end(self) -> None:
-        self._link.end()
         if self._socket is not None:
             self._socket.close()
 

@@ -15,11 +15,12 @@ from edge_agent.store.raw import RawRecorder
 LAYOUT = Layout((Channel("north 'A'/1"), Channel("b", full_scale=2.0)), 100.0, thermometers("deck"))
 
 
+@pytest.mark.parametrize("kind", ["simulator", "Simulator"])
 @pytest.mark.parametrize("line", ["", "state_dir: kept", "state_dir: ~/kept", "state_dir: ../kept"])
-def test_local_commands_find_the_folder_that_run_uses(tmp_path, line):
+def test_local_commands_find_the_folder_that_run_uses(tmp_path, line, kind):
     """Both ways of reading the settings agree, and the quick one survives a bad edit."""
     config = tmp_path / "pier.yaml"
-    config.write_text(f"site: a\ngateway: b\nsource: [{{type: simulator}}]\n{line}\n")
+    config.write_text(f"site: a\ngateway: b\nsource: [{{type: {kind}}}]\n{line}\n")
     settings = load_settings(config)
     folder = folder_for(settings.state_dir, live=settings.live, config=config)
     config.write_text(config.read_text() + "misspelt: 1\n")
