@@ -8,8 +8,8 @@ from typing import IO
 import polars as pl
 from pydantic_core import to_json
 
-from edge_agent.messages import Message, ModeReading, utc
-from edge_agent.reports.columns import column_names, flatten, modal_fields
+from edge_agent.messages import Message, utc
+from edge_agent.reports.columns import mode_columns
 from edge_agent.reports.record import GatewayRecord
 from edge_agent.reports.trends import Bucket
 from edge_agent.reports.wording import inert
@@ -87,9 +87,9 @@ def bucket_spreadsheet(record: GatewayRecord, buckets: Iterable[Bucket]) -> byte
         add(bucket.end_s, {"condition": conditions, "duration_s": round(covered_s, 3), **levels})
         thermometers = {k: v for k, v in levels.items() if k.startswith("temperatures_c:")}
         for time_s, condition, temperature_c, modes in bucket.windows:
-            readings = [ModeReading(track=t, frequency_hz=hz, expected_hz=e) for t, hz, e in modes]
-            signature, values = flatten(modal_fields(temperature_c, readings))
-            numbers = zip(column_names(signature), values, strict=True)
+            columns = mode_columns(tuple(track for track, _, _ in modes))
+            values = (value for _, hz, expected_hz in modes for value in (hz, expected_hz, None))
+            numbers = [("temperature_c", temperature_c), *zip(columns, values, strict=True)]
             known = {name: value for name, value in numbers if value is not None}
             add(time_s, {"condition": condition, **thermometers, **known})
     alarms = [event for episode in record.episodes for event in episode.events]

@@ -7,20 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from edge_agent.messages import Condition, Summary
-from edge_agent.reports.columns import (
-    LARGEST,
-    Fields,
-    Signature,
-    column_names,
-    fields_of,
-    flatten,
-    slow_channels,
-)
+from edge_agent.reports.columns import GROUPS, LARGEST, SLOW_GROUPS, SlowChannel, slow_label
 from edge_agent.reports.coverage import ConditionRun, Coverage
 from edge_agent.signals import Floats
 
@@ -35,17 +27,13 @@ HIGHEST, LOWEST = ("peak:", "max:", "warmest:"), ("min:", "coldest:")
 _WIDENINGS = (60, 2, 5, 3, 2, 3)
 
 
-@lru_cache(1024)
-def trended(signature: Signature) -> list[tuple[str, int]]:
-    """The series that a bucket keeps of such a summary, each with the index of its column."""
-    found = []
-    for index, column in enumerate(column_names(signature)):
-        group, _, name = column.partition(":")
-        if group in _TRENDED:
-            found.append((column, index))
-        if group == "temperatures_c":
-            found += [(f"coldest:{name}", index), (f"warmest:{name}", index)]
-    return found[:MAX_SERIES]
+@lru_cache(4096)
+def trended(column: str) -> tuple[str, ...]:
+    """The series that a bucket keeps of one of a summary's columns."""
+    group, _, name = column.partition(":")
+    if group == "temperatures_c":
+        return column, f"coldest:{name}", f"warmest:{name}"
+    return (column,) if group in _TRENDED else ()
 
 
 class ModalWindow(NamedTuple):
@@ -60,18 +48,10 @@ class ModalWindow(NamedTuple):
     modes: list[tuple[int | None, float, float | None]]
     """Track, frequency and expected frequency."""
 
-    @classmethod
-    def of(cls, summary: Fields, time_s: float) -> Self:
-        modes = [
-            (mode["track"], mode["frequency_hz"], mode["expected_hz"])
-            for mode in summary["modes"][:MAX_MODES]
-        ]
-        return cls(time_s, summary["condition"], summary["temperature_c"], modes)
 
-
-def _lot(window: ModalWindow) -> tuple[float, float]:
-    """Evenly spread over time, and the same whatever the order of arrival."""
-    return window.time_s * 0.618033988749895 % 1, window.time_s
+def lot(time_s: Any) -> Any:
+    """The windows with the lowest are kept: evenly spread, and whatever the order of arrival."""
+    return time_s * 0.618033988749895 % 1
 
 
 def thinned(windows: list[ModalWindow], most: int) -> list[ModalWindow]:
@@ -79,7 +59,7 @@ def thinned(windows: list[ModalWindow], most: int) -> list[ModalWindow]:
     if len(windows) <= most:
         return windows
     kept, counts = [], Counter[Condition]()
-    for window in sorted(windows, key=_lot):
+    for window in sorted(windows, key=lambda each: (lot(each.time_s), each.time_s)):
         if counts[window.condition] < most:
             counts[window.condition] += 1
             kept.append(window)
@@ -96,27 +76,33 @@ class Bucket:
     sums: dict[str, tuple[int, float]] = field(default_factory=dict)
     """Count and sum of each series; for ``HIGHEST`` and ``LOWEST``, 1 and the extreme."""
     windows: list[ModalWindow] = field(default_factory=list)
-    slow: dict[str, tuple[str, str, str]] = field(default_factory=dict)
-    """As ``columns.slow_channels`` gives them."""
+    slow: dict[str, SlowChannel] = field(default_factory=dict)
+    """By the label that their series bear."""
 
     @classmethod
     def of(cls, summary: Summary) -> Self:
-        fields, end_s = fields_of(summary), summary.time.timestamp()
-        signature, values = flatten(fields)
-        sums = {
-            key: (1, value)
-            for key, index in trended(signature)
-            if (value := values[index]) is not None and abs(value) < LARGEST
-        }
+        end_s = summary.time.timestamp()
         start_s = end_s - summary.duration_s
-        return cls(
-            start_s,
-            end_s,
-            [ConditionRun(summary.condition, start_s, end_s)],
-            sums,
-            [ModalWindow.of(fields, end_s)] if summary.modes else [],
-            slow_channels(signature),
-        )
+        bucket = cls(start_s, end_s, [ConditionRun(summary.condition, start_s, end_s)])
+        columns = [
+            (f"{group}:{name}", value)
+            for group in GROUPS
+            for name, value in getattr(summary, group).items()
+        ]
+        for name, reading in summary.readings.items():
+            label = slow_label(name, reading.unit)
+            bucket.slow[label] = name, reading.quantity, reading.unit
+            columns += [(f"{group}:{label}", getattr(reading, group)) for group in SLOW_GROUPS]
+        sums = [
+            (key, (1, value))
+            for column, value in columns
+            if value is not None and abs(value) < LARGEST
+            for key in trended(column)
+        ]
+        bucket.sums.update(sums[:MAX_SERIES])
+        if modes := [(m.track, m.frequency_hz, m.expected_hz) for m in summary.modes[:MAX_MODES]]:
+            bucket.windows = [ModalWindow(end_s, summary.condition, summary.temperature_c, modes)]
+        return bucket
 
     def absorb(self, other: "Bucket") -> None:
         self.start_s, self.end_s = min(self.start_s, other.start_s), max(self.end_s, other.end_s)
