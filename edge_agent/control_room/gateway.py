@@ -20,6 +20,7 @@ from edge_agent.messages import (
     topic_prefix,
 )
 from edge_agent.ranges import Ranges
+from edge_agent.reports.episodes import overruling
 from edge_agent.reports.wording import OWN_STREAM
 
 SIMULATED_ROOT = "shm-sim"
@@ -231,19 +232,16 @@ class Gateway(BaseModel):
         """``linked_s`` is when the console got its broker; None while it has none."""
         state = self.stream.state
         silent = self._silence(state, linked_s, now_s)
-        also = silent.shown if silent else None
-        if state and state.condition == "damaged":
-            return ShownCondition("damaged", state.reason, state.since.timestamp(), also)
-        # An alarm may arrive before its state, or the state may have forgotten it.
-        latched = [alarm for alarm in self.open_alarms() if alarm.latches]
-        if damage := next((each for each in latched if each.type in ("damage", "anomaly")), None):
-            return ShownCondition("damaged", damage.explanation, damage.since.timestamp(), also)
-        if silent:
+        if worse := overruling(state.condition if state else "unknown", self.open_alarms()):
+            said = ShownCondition(worse[0], worse[1].explanation, worse[1].since.timestamp())
+        elif state:
+            said = ShownCondition(state.condition, state.reason, state.since.timestamp())
+        else:
+            assert silent is not None
             return silent
-        assert state is not None
-        if latched and state.condition != "unknown":
-            return ShownCondition("unknown", latched[0].explanation, latched[0].since.timestamp())
-        return ShownCondition(state.condition, state.reason, state.since.timestamp())
+        if silent and said.shown == "damaged":
+            return said._replace(silent=silent.shown)
+        return silent or said
 
     def _silence(
         self, state: State | None, linked_s: float | None, now_s: float

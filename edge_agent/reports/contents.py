@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from edge_agent.messages import Baseline, Change, Condition, State, Structure, Waveform
+from edge_agent.messages import Alarm, Baseline, Change, Condition, State, Structure, Waveform
 from edge_agent.reports import tables, wording
-from edge_agent.reports.coverage import WORST_FIRST, total_s
+from edge_agent.reports.coverage import PENDING_S, WORST_FIRST, total_s
 from edge_agent.reports.document import (
     Comment,
     Element,
@@ -18,7 +18,7 @@ from edge_agent.reports.document import (
     render_document,
 )
 from edge_agent.reports.drawing import Health, Instruments, drawing
-from edge_agent.reports.episodes import AlarmEpisode
+from edge_agent.reports.episodes import AlarmEpisode, overruling
 from edge_agent.reports.plots import history_charts
 from edge_agent.reports.record import GatewayRecord
 from edge_agent.reports.trends import MAX_MODES
@@ -93,17 +93,36 @@ def _is_evidence(record: GatewayRecord) -> bool:
     return record.simulated and not record.trend.buckets and bool(record.judged or record.episodes)
 
 
-def _condition(record: GatewayRecord) -> tuple[Condition, str]:
-    """At the end. A last word of "healthy" says nothing of the time after the data stopped."""
-    if (state := record.latest(State)) is None:
-        return "unknown", "The gateway gave no state."
-    if state.condition == "healthy" and not record.trend.buckets:
-        return "unknown", "No data in the period."
-    gaps, end_s = record.stretches[None], record.period_s[1]
+def _standing(record: GatewayRecord) -> list[Alarm]:
+    return [episode.last for episode in record.episodes if episode.open]
+
+
+def _silence(record: GatewayRecord) -> str | None:
+    """That the data stopped before the period's end, for longer than a state holds."""
+    if _is_evidence(record):
+        return None
+    if not record.trend.buckets:
+        return "No data in the period."
+    state, gaps, end_s = record.latest(State), record.stretches[None], record.period_s[1]
     silent_s = total_s(gap for gap in gaps[-1:] if gap[1] > end_s - 0.01)
-    if state.condition == "healthy" and silent_s > state.valid_for_s + 60:
-        return "unknown", f"No data for the last {span(silent_s)} of the period."
-    return state.condition, state.reason
+    overdue = silent_s > (state.valid_for_s if state else PENDING_S) + 60
+    return f"No data for the last {span(silent_s)} of the period." if overdue else None
+
+
+def _condition(record: GatewayRecord) -> tuple[Condition, str]:
+    """At the end, as the console has it: open alarms and silence outrank the last state."""
+    state = record.latest(State)
+    condition: Condition = state.condition if state else "unknown"
+    reason = state.reason if state else "The gateway gave no state."
+    if worse := overruling(condition, _standing(record)):
+        condition, reason = worse[0], worse[1].explanation
+    if condition == "healthy" and _is_evidence(record):
+        return "unknown", "No data in the period."
+    if (silence := _silence(record)) is None:
+        return condition, reason
+    if condition in ("healthy", "learning"):
+        return "unknown", silence
+    return condition, f"{sentence(reason)} {silence}"
 
 
 def _availability(record: GatewayRecord) -> float:
@@ -117,7 +136,7 @@ def _findings(records: Sequence[GatewayRecord]) -> Iterator[Element]:
     """A bridge is as bad as its worst part."""
     condition, reason = min(map(_condition, records), key=lambda each: WORST_FIRST.index(each[0]))
     episodes = [episode for record in records for episode in record.episodes]
-    standing = [episode.last for episode in episodes if episode.open]
+    standing = [alarm for record in records for alarm in _standing(record)]
     facts = [("Condition at the end", wording.condition_name(condition, standing))]
     if not all(map(_is_evidence, records)):
         name = "Data availability" if len(records) == 1 else "Lowest data availability"
@@ -133,9 +152,8 @@ def _findings(records: Sequence[GatewayRecord]) -> Iterator[Element]:
 
 def _instruments(record: GatewayRecord, shown: AlarmEpisode | None = None) -> Instruments:
     """The sensors as they were at the end, with the open alarms or with the one ``shown``."""
-    standing = [episode.last for episode in record.episodes if episode.open]
-    structure = record.latest(Structure)
-    heard = tables.channel_levels(record.trend.buckets[-60:])
+    standing, structure = _standing(record), record.latest(Structure)
+    heard = {} if _silence(record) else tables.channel_levels(record.trend.buckets[-60:])
     known = structure.sensors if structure and _is_evidence(record) else heard
     health: dict[str, Health] = dict.fromkeys(known, "sound")
     health |= {

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from edge_agent.messages import Alarm
+from edge_agent.messages import Alarm, Condition
 
 
 class AlarmEpisode(NamedTuple):
@@ -59,3 +59,15 @@ def episodes(alarms: Sequence[Alarm], held: Iterable[Alarm] | None = None) -> li
         following[name] = events[0]
     found.reverse()
     return sorted(found, key=lambda each: each.start_s)
+
+
+def overruling(condition: Condition, alarms: Iterable[Alarm]) -> tuple[Condition, Alarm] | None:
+    """A worse condition than a gateway's own, and the one of the open ``alarms`` that calls for it.
+
+    An alarm may arrive before its state, or the gateway may have forgotten it.
+    """
+    latched = [alarm for alarm in alarms if alarm.latches]
+    damage = [alarm for alarm in latched if alarm.type in ("damage", "anomaly")]
+    if damage and condition != "damaged":
+        return "damaged", damage[0]
+    return ("unknown", latched[0]) if latched and condition in ("healthy", "learning") else None

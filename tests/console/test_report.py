@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import json
 from datetime import UTC, datetime
 
 import numpy as np
@@ -60,6 +61,63 @@ def test_a_gateway_that_fell_silent_is_not_reported_healthy(tmp_path):
     assert (
         "Unknown Data availability 10.0 %" in reported(tmp_path, live, now=utc(START_S + 36000))[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("alarm", "said", "shown"),
+    [
+        ("damage", "healthy", "Damaged"),
+        ("impact", "healthy", "Unknown"),
+        ("anomaly", "learning", "Damaged"),
+    ],
+)
+def test_a_report_is_no_better_than_its_open_alarms(room, alarm, said, shown):
+    """It agrees with the console, also when the gateway has lost its database and the alarm."""
+    old, new = Story(simulated=True), Story(simulated=True, stream="s2")
+    new.time_s += 60
+    room.hear(old.alarm(type=alarm), new.summary(said), new.state(said))
+    assert room.row("shm-sim/river/pier-2").startswith(shown)
+    report = room.text("/report?gateway=shm-sim/river/pier-2")
+    assert f"Condition at the end {shown}" in report
+
+
+def test_a_report_ends_on_the_newest_state_though_the_clock_stepped_back(room):
+    """Order comes from ``seq``."""
+    story = Story(simulated=True)
+    room.hear(story.summary(), story.summary(), story.state())
+    story.time_s -= 30
+    room.hear(story.state("unknown"))
+    assert "Condition at the end Unknown" in room.text("/report?gateway=shm-sim/river/pier-2")
+
+
+@pytest.mark.parametrize(("said", "shown"), [("learning", "Unknown"), ("damaged", "Damaged")])
+def test_a_report_tells_of_a_silence_whatever_the_last_state(tmp_path, said, shown):
+    """Its drawing then vouches for no sensor."""
+    story = Story()
+    messages = [story.structure(), story.state(said), story.summary(said)]
+    text, _, _ = reported(tmp_path, messages, until=utc(START_S + 3660))
+    assert f"Condition at the end {shown}" in text
+    assert "No data for the last 1 h of the period" in text
+    assert "a1, 10 m, vertical, silent" in text
+
+
+def test_a_damaged_summary_costs_only_itself(tmp_path):
+    """Whichever field is broken, its neighbours are reported and nothing is raised."""
+    story = Story()
+    bearing = SlowSummary(quantity="displacement", unit="mm", count=1, mean=1, min=1, max=1)
+    first, second, third = (
+        story.summary(duration_s=600, readings={"bearing": bearing}).model_dump_json()
+        for _ in range(3)
+    )
+    fields = json.loads(second)
+    broken = [fields | {key: value} for key in fields for value in (None, "x", [[]], {"x": {}})]
+    broken += [fields | {"modes": [fields["modes"][0] | {key: "x"}]} for key in fields["modes"][0]]
+    broken += [fields | {"duration_s": 1e20}, fields | {"time": "9999-12-31T23:59:59.9999Z"}]
+    payloads = [first, *map(json.dumps, broken), "[]", "7", third]
+    text, _, rows = reported(tmp_path, [("summary", each) for each in payloads])
+    assert (rows[0]["id"], rows[-1]["id"], rows[-1]["mean:bearing [mm]"]) == ("s1:1", "s1:3", "1.0")
+    assert f"messages that are damaged: {len(payloads) - len(rows)}" in text
+    assert "2026-01-01 00:00:00 to 2026-01-01 00:30:00 UTC" in text
 
 
 def test_a_short_period_without_data_is_not_reported_healthy(tmp_path):

@@ -75,15 +75,16 @@ def record_of(
         buckets = history.buckets(key, *period.stretch_s, most=most)
         stored = [history.during(key, kind, (start_s, until_s)) for kind in kinds]
         told = history.alarms(key, (start_s, until_s), [alarm.episode for alarm in held])
-        newest = (stream.baseline, stream.structure, None if period.ended else stream.state)
+        held_now = (stream.baseline, stream.structure, None if period.ended else stream.state)
     events = [each for each in chain(*stored) if isinstance(each, Durable)]
     # The days of learning come before their baseline, and are drawn against it.
-    events += [
+    newest = [
         each
-        for each in newest
+        for each in held_now
         if each and not (period.ended and any(event.kind == each.kind for event in events))
-        if each not in events
     ]
+    # The newest go last even if the gateway's clock has stepped back.
+    events = [*(each for each in events if each not in newest), *newest]
     alarms = [each for each in told if isinstance(each, Alarm)]
     every = episodes([*alarms, *(each for each in held if each not in alarms)], held)
     return GatewayRecord(
