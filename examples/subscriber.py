@@ -68,7 +68,7 @@ def main(host="localhost", port="1883"):
             take(inbox.get(timeout=0.5))
         except Empty:
             pass
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
             print("ignored a malformed message:", repr(error), file=sys.stderr)
         for gateway, deadline in list(stale_at.items()):
             if time.monotonic() > deadline:

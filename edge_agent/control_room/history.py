@@ -60,6 +60,8 @@ class History:
         self._max_bytes = max_mb * 1e6
         self._waiting: list[tuple[str, Summary]] = []
         """Summaries are stored together, since each changes a bucket of every width."""
+        self._fullest: list[tuple[str, int, int]] = []
+        """The gateways and widths that are next to give up buckets, with their counts."""
         try:
             self._database = sqlite3.connect(path, timeout=0, check_same_thread=False)
             self._database.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -172,16 +174,28 @@ class History:
             )
 
     def shrink(self) -> None:
-        """Hold the file to its size: what was stored first goes first, and events go last."""
+        """Hold the file to its size. Events go only when no summaries are left to go.
+
+        Whichever gateway and width has the most buckets loses its oldest quarter. So a large
+        fleet's minutes, which its hours also cover, never push out its months.
+        """
         self._store_waiting()
-        for table in ("buckets", "events"):
-            oldest = f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} "
-            oldest += "NOT INDEXED ORDER BY rowid LIMIT 500)"
-            while (
-                used_bytes(self._database) > self._max_bytes
-                and self._database.execute(oldest).rowcount
-            ):
-                pass
+        execute = self._database.execute
+        while used_bytes(self._database) > self._max_bytes:
+            if not self._fullest:
+                query = "SELECT gateway, width_s, count(*) FROM buckets GROUP BY 1, 2 ORDER BY 3"
+                counts = execute(query).fetchall()
+                self._fullest = [each for each in counts if each[2] > 0.75 * counts[-1][2]]
+            if self._fullest:
+                key, width_s, count = self._fullest.pop()
+                oldest = f"SELECT rowid {_OF_WIDTH} ORDER BY slot LIMIT ?"
+                execute(
+                    f"DELETE FROM buckets WHERE rowid IN ({oldest})", (key, width_s, count // 4 + 1)
+                )
+            else:
+                oldest = "SELECT rowid FROM events NOT INDEXED ORDER BY rowid LIMIT 500"
+                if not execute(f"DELETE FROM events WHERE rowid IN ({oldest})").rowcount:
+                    return
 
     def forget(self, key: str) -> None:
         for table, column in (("gateways", "key"), ("events", "gateway"), ("buckets", "gateway")):

@@ -4,17 +4,19 @@ import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from edge_agent.messages import Durable, Message, Summary
+from edge_agent.messages import AnyMessage, Durable, Message, Summary
 from edge_agent.reports.wording import OWN_STREAM
-from edge_agent.store.history import parse_message
 
 MAX_BYTES = 128_000
-MAX_REPLY_BYTES = 400_000
+MAX_LARGE_BYTES = 500_000
+"""For a part of a reply, and for the shapes of up to 30 modes at 256 sensors."""
+_LARGE = ("alarm", "baseline", "structure", "reply")
 MAX_NAME = 100
 MAX_SEQ = 2**62
 _EARLIEST, _LATEST = datetime(1800, 1, 1, tzinfo=UTC), datetime(2500, 1, 1, tzinfo=UTC)
+_MESSAGE: TypeAdapter[Message] = TypeAdapter(AnyMessage)
 
 
 class RefusedError(Exception):
@@ -28,10 +30,12 @@ def _bounded(text: str) -> None:
 
 def read_message(topic: str, payload: bytes, roots: Sequence[str]) -> tuple[str, Message]:
     """The topic's root, and the message."""
-    if len(payload) > (MAX_REPLY_BYTES if topic.endswith("/reply") else MAX_BYTES):
+    large = any(level in _LARGE for level in topic.split("/")[-2:])
+    if len(payload) > (MAX_LARGE_BYTES if large else MAX_BYTES):
         raise RefusedError(f"it is too large ({len(payload):,} bytes)")
     try:
-        message = parse_message(payload)
+        # Unless it is strict, pydantic takes the text "NaN" for a number.
+        message = _MESSAGE.validate_json(payload, strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
         if "schema" in problem["loc"]:

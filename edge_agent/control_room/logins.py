@@ -46,6 +46,15 @@ class Login(NamedTuple):
         return ":".join(self if self.role == "viewer" else self[:-1])
 
 
+class Client(NamedTuple):
+    """Who tries to log in."""
+
+    way: Literal["page", "HTTP", "OPC UA"]
+    """Each has its own counts of failures. Otherwise a program that goes on sending an old password
+    would keep people from the sign-in page for good."""
+    address: str
+
+
 class TooManyFailuresError(Exception):
     def __init__(self, wait_s: float) -> None:
         self.wait_s = math.ceil(wait_s)
@@ -77,7 +86,7 @@ class Users:
         self._clock, self._required = clock, False
         self._passed: set[bytes] = set()
         self._secret = secrets.token_bytes(32)
-        self._failures: dict[tuple[str, str], tuple[int, float]] = {}
+        self._failures: dict[tuple[str, ...], tuple[int, float]] = {}
         """How many there were from an address or for a name, and when the last one was."""
         self._counting, self._guessing = threading.Lock(), threading.Lock()
 
@@ -101,6 +110,11 @@ class Users:
             lines = self.path.read_text("utf-8-sig", errors="replace").splitlines()
         except FileNotFoundError:
             return {}
+        except OSError as error:
+            raise UserError(
+                f"{self.path}: cannot read the logins ({error.strerror}); "
+                "the file must belong to the user that runs the console"
+            ) from None
         return {login.name: login for login in map(Login.parse, lines) if login.digest}
 
     def add(self, name: str, password: str, role: Role | None = None) -> Role:
@@ -150,18 +164,18 @@ class Users:
         self._fail("(a token)", address, ("token", address))
         return None
 
-    def recall(self, name: str, password: str, address: str) -> Login | None:
+    def recall(self, name: str, password: str, client: Client) -> Login | None:
         """The login, if this password needs no stretching to be known as right. It is quick."""
         login = self.read().get(name)
         if login and login.scheme == _TOKEN and _same(login.digest, fingerprint(password)):
             return login
-        self._refuse_if_slowed(("address", address), ("name", name[:100]))
+        self._refuse_if_slowed(*_sources(name, client))
         return login if login and self._proof(login, password) in self._passed else None
 
-    def check_password(self, name: str, password: str, address: str) -> Login | None:
+    def check_password(self, name: str, password: str, client: Client) -> Login | None:
         """It takes a good part of a second, and checks one guess at a time."""
         with self._guessing:
-            if login := self.recall(name, password, address):
+            if login := self.recall(name, password, client):
                 return login
             login = self.read().get(name)
             # An unknown name takes as long as a known one.
@@ -171,14 +185,14 @@ class Users:
                 return login
             # A name that is no user's may be a password, typed in the wrong field.
             user = name if login else "(unknown)"
-            self._fail(user, address, ("address", address), ("name", name[:100]))
+            self._fail(user, client.address, *_sources(name, client))
             return None
 
     def _proof(self, login: Login, password: str) -> bytes:
         typed = f"{login.line}\n{password}".encode(errors="replace")
         return hmac.digest(self._secret, typed, "sha256")
 
-    def _refuse_if_slowed(self, *sources: tuple[str, str]) -> None:
+    def _refuse_if_slowed(self, *sources: tuple[str, ...]) -> None:
         for source in sources:
             count, last_s = self._failures.get(source, (0, 0.0))
             wait_s = min(2 ** min(count - FREE_FAILURES, 10), LONGEST_WAIT_S)
@@ -186,7 +200,7 @@ class Users:
             if count >= FREE_FAILURES and left_s > 0:
                 raise TooManyFailuresError(left_s)
 
-    def _fail(self, user: str, address: str, *sources: tuple[str, str]) -> None:
+    def _fail(self, user: str, address: str, *sources: tuple[str, ...]) -> None:
         now_s = self._clock.monotonic()
         with self._counting:
             for source in sources:
@@ -195,6 +209,10 @@ class Users:
             while len(self._failures) > _MOST_TRACKED:
                 del self._failures[next(iter(self._failures))]
         log.warning("login failed", user=user, address=repr(address[:100]))
+
+
+def _sources(name: str, client: Client) -> list[tuple[str, ...]]:
+    return [(client.way, "address", client.address), (client.way, "name", name[:100])]
 
 
 def _same(stored: str, found: str) -> bool:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.history import DEFAULT_MB, History
+from edge_agent.control_room.listener import listening
 from edge_agent.control_room.logins import Users
 from edge_agent.control_room.settings import OutputSettings
 from edge_agent.errors import UserError, needs_extra
@@ -96,7 +97,7 @@ def open_console(
         token = secrets.token_hex(16)
         app = _make_app(fleet, users, folder, token)
         url = stack.enter_context(_serving(app, exposure, port))
-        stack.enter_context(fleet.listening())
+        stack.enter_context(listening(fleet, mqtt))
         # What the broker retains says which saved alarms were answered while the console was down.
         fleet.attempted.wait(_FIRST_CONNECTION_S)
         _start_outputs(stack, fleet, outputs, mqtt, users, folder, url)
@@ -134,13 +135,13 @@ def _start_outputs(
 
         fleet.attach(stack.enter_context(beating(fleet, notify.heartbeat)))
     if outputs.sparkplug:
-        from edge_agent.control_room.outputs.sparkplug import publishing
+        from edge_agent.control_room.outputs.sparkplug import EdgeNode
 
-        fleet.attach(stack.enter_context(publishing(fleet, outputs.sparkplug, mqtt)))
+        fleet.attach(stack.enter_context(EdgeNode(fleet, outputs.sparkplug, mqtt)))
     if outputs.opcua:
-        from edge_agent.control_room.outputs.opcua import serving
+        from edge_agent.control_room.outputs.opcua import OpcUaServer
 
-        fleet.attach(stack.enter_context(serving(fleet, outputs.opcua, users, folder)))
+        fleet.attach(stack.enter_context(OpcUaServer(fleet, outputs.opcua, users, folder)))
 
 
 @contextmanager

@@ -50,14 +50,15 @@ class SilenceWatch:
                 )
         return gateway.silent_since_s != before_s
 
-    def operated(self, gateway: Gateway, alarm: Alarm, action: str) -> None:
-        """After a reset, a silence that goes on takes the whole delay to be raised again."""
-        if action == "reset" and alarm.channel in ("offline", "broker"):
-            gateway.silent_since_s = None
-
     def _silent_s(self, gateway: Gateway) -> float:
         now_s = self._own.steady_s()
         # A start in the future was saved under a wall clock that has since been set back.
         if gateway.silent_since_s is None or gateway.silent_since_s > now_s:
             gateway.silent_since_s = now_s
         return now_s - gateway.silent_since_s
+
+
+def restart_delay(gateway: Gateway, reset: Alarm) -> None:
+    """After its reset, a silence that goes on takes the whole delay to be raised again."""
+    if reset.channel in ("offline", "broker"):
+        gateway.silent_since_s = None

@@ -29,6 +29,11 @@ def identity(alarm: Alarm) -> str:
     return f"{alarm.name} {alarm.episode}"
 
 
+def is_fault(alarm: Alarm) -> bool:
+    """Whether it is about the monitoring, and not about the bridge."""
+    return alarm.type in ("sensor", "system")
+
+
 def supersedes(alarm: Alarm, held: Alarm | None) -> bool:
     """Of two messages of one episode. The one that ended it outranks a late acknowledgement."""
     if held is None:
@@ -116,7 +121,7 @@ class Stream(BaseModel):
         latest = self.alarms.get(alarm.name)
         if latest is None:
             if alarm.channel:
-                self._make_room()
+                self._make_room(alarm)
             self.alarms[alarm.name] = alarm
         elif latest.episode == alarm.episode:
             if supersedes(alarm, latest):
@@ -169,12 +174,13 @@ class Stream(BaseModel):
         if self.replaced.pop(identity(alarm), None) is None:
             del self.alarms[alarm.name]
 
-    def _make_room(self) -> None:
+    def _make_room(self, alarm: Alarm) -> None:
+        """An ended alarm gives way, and so does a fault to a finding about the bridge."""
         if len(self.alarms) >= MAX_ALARMS:
-            ended = next((name for name, alarm in self.alarms.items() if not alarm.active), None)
-            if ended is None:
+            least = min(self.alarms.values(), key=lambda each: (each.active, not is_fault(each)))
+            if least.active and (is_fault(alarm) or not is_fault(least)):
                 raise RefusedError(f"its gateway has over {MAX_ALARMS} open alarms")
-            del self.alarms[ended]
+            del self.alarms[least.name]
 
     def reuses_a_number(self, message: Durable) -> bool:
         """A true duplicate cannot be later than everything heard. A restored backup's can."""

@@ -1,13 +1,12 @@
 """The fleet view as outputs get it, and what an output must do."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self
 
 from edge_agent.control_room.gateway import Gateway, ShownCondition
 from edge_agent.control_room.readings import Reading
-from edge_agent.control_room.stream import identity
+from edge_agent.control_room.stream import identity, is_fault
 from edge_agent.messages import SEVERITIES, Alarm
 
 CONSOLE = "console"
@@ -75,8 +74,7 @@ def is_unanswered(alarm: Alarm) -> bool:
 
 def rank(alarm: Alarm) -> tuple[bool, int, float]:
     """Sorts alarms of several gateways: findings before faults, then the worst, then the oldest."""
-    fault = alarm.type in ("sensor", "system")
-    return fault, -SEVERITIES.index(alarm.severity), alarm.since.timestamp()
+    return is_fault(alarm), -SEVERITIES.index(alarm.severity), alarm.since.timestamp()
 
 
 class Attempt(NamedTuple):
@@ -106,26 +104,3 @@ class Output(Protocol):
 
     def working(self) -> bool:
         """False if it has stopped or is stuck, which stops the heartbeat and the watchdog."""
-
-
-class Changes:
-    """Hands views to an output's thread. Only a gateway's newest waits, so it is bounded."""
-
-    def __init__(self) -> None:
-        self._views: dict[str, GatewayView] = {}
-        self._lock = threading.Lock()
-        self._waiting = threading.Event()
-
-    def put(self, views: Sequence[GatewayView] = ()) -> None:
-        """With no views, it only wakes the thread."""
-        with self._lock:
-            self._views.update((view.key, view) for view in views)
-            self._waiting.set()
-
-    def take(self, timeout_s: float) -> list[GatewayView]:
-        """What has changed, with the worst alarms first. It is empty if nothing has."""
-        self._waiting.wait(timeout_s)
-        with self._lock:
-            self._waiting.clear()
-            views, self._views = self._views, {}
-        return sorted(views.values(), key=lambda view: -view.severity)

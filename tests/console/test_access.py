@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 from structlog.testing import capture_logs
 
-from edge_agent.control_room.logins import TooManyFailuresError, Users
+from edge_agent.control_room.logins import Client, TooManyFailuresError, Users
 from edge_agent.control_room.server import Exposure, forget, open_console
 from edge_agent.control_room.settings import load_console_settings
 from edge_agent.errors import UserError
@@ -85,7 +85,7 @@ def test_deleting_the_logins_never_opens_the_console(room, made_by):
     else:
         users.path.write_text(SAVED_BY_0_1_0)
         room.start()
-        assert users.check_password("operator", PASSWORD, "here").role == "operator"
+        assert users.check_password("operator", PASSWORD, Client("page", "here")).role == "operator"
         room.stop()
     users.path.unlink()
     room.start()
@@ -184,33 +184,50 @@ def test_viewers_and_tokens(room):
 
 
 def test_failed_logins_are_logged_and_slowed_down(tmp_path, monkeypatch):
-    """By address and by name. The log holds no password, even one typed as the name."""
+    """By address and by name, and programs apart from people. The log holds no password."""
     monkeypatch.setattr("edge_agent.control_room.logins._stretch", lambda *both: "-".join(both)[8:])
     clock = FakeClock()
     users = Users(tmp_path, clock)
     users.add("operator", "a long password")
     token = users.add_token("scraper")
     with capture_logs() as logs:
-        assert users.check_password(PASSWORD, "", "far") is None
+        assert users.check_password(PASSWORD, "", Client("page", "far")) is None
         waits = []
         for guess in range(13):
-            assert users.check_password("operator", f"guess {guess}", f"address {guess}") is None
+            assert (
+                users.check_password(
+                    "operator", f"guess {guess}", Client("page", f"address {guess}")
+                )
+                is None
+            )
             try:
-                users.recall("operator", "a long password", "home")
+                users.recall("operator", "a long password", Client("page", "home"))
             except TooManyFailuresError as error:
                 waits.append(error.wait_s)
                 clock.advance(error.wait_s)
     assert waits == [1, 2, 4, 8, 16, 32, 60, 60, 60]
     assert [entry["user"] for entry in logs] == ["(unknown)", *["operator"] * 13]
-    assert users.check_password("operator", "a long password", "home").role == "operator"
+    assert (
+        users.check_password("operator", "a long password", Client("page", "home")).role
+        == "operator"
+    )
     for guess in range(5):
         users.check_token(f"guess {guess}", "home")
-    assert users.check_password("operator", "a long password", "home")
+        users.check_password("operator", "an old password", Client("HTTP", "home"))
+    assert users.check_password("operator", "a long password", Client("page", "home"))
     for guess in range(4):
-        users.check_password(f"name {guess}", "guess", "far")
+        users.check_password(f"name {guess}", "guess", Client("page", "far"))
     with pytest.raises(TooManyFailuresError):
-        users.check_password("other", "guess", "far")
+        users.check_password("other", "guess", Client("page", "far"))
     assert users.check_token(token, "home").name == "scraper"
+
+
+def test_logins_that_cannot_be_read_let_no_one_in_and_say_so(room):
+    """As when root has made the file, and the service's user may not open it."""
+    (room.folder / "users").mkdir()
+    for path in ("/metrics", "/sign-in"):
+        status, text, _ = room.request(path, headers=login("operator", PASSWORD))
+        assert (status, "cannot read its logins" in text) == (503, True)
 
 
 def test_guessing_over_http_is_told_to_wait(room):

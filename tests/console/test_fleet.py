@@ -7,10 +7,12 @@ import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from edge_agent.control_room import commands, stream
+from edge_agent.uplink.connection import Received
 from tests.console.room import ALARM, BRIDGE, OWN_PAGE, figures
 from tests.console.stories import Story
 from tests.support import wait_until
@@ -33,6 +35,48 @@ def test_worst_comes_first_and_each_state_has_its_word(room):
     assert "1 Healthy 1 Healthy (simulated)" in room.text()
     assert "stale / stale" in room.text("/?search=STA")
     assert "healthy / healthy" not in room.text("/?search=STA") + room.text("/?show=unacknowledged")
+    assert "struck / struck" in room.text("/?show=no-such-filter")
+
+
+def test_the_fleet_page_is_sent_again_exactly_when_it_changes(room):
+    """A new reading changes nothing on it. A version, an alarm, a neighbour or a refusal does."""
+    story = Story()
+    room.hear(story.state(), story.status())
+
+    def changes(message):
+        tag = room.request("/")[2]["ETag"]
+        room.fleet.handle(Received(message.topic("shm"), message.model_dump_json().encode(), False))
+        return room.request("/", headers={"If-None-Match": tag})[0] == 200
+
+    assert not changes(story.summary())
+    assert not changes(story.status())
+    for message in (
+        *(story.status(version="7"), story.baseline(), story.alarm(type="sensor", channel="a1")),
+        *(Story("pier-3").state(), story.status(online=False), Story(stream="").state()),
+    ):
+        assert changes(message)
+
+
+def test_a_silent_gateways_sensors_are_not_vouched_for(room):
+    """Their last readings stay, and nothing says that they are free of faults."""
+    story = Story()
+    room.hear(story.state(), story.summary())
+    assert "a1 no fault reported" in room.text(f"/bridge?{BRIDGE}")
+    room.hear(story.status(online=False))
+    assert "a1 not known (offline)" in room.text(f"/bridge?{BRIDGE}")
+
+
+def test_no_output_stays_healthy_when_the_console_stops_hearing(room, monkeypatch):
+    """Outputs are only told of changes, so they must be told that no more will come."""
+    told = {}
+    recorder = SimpleNamespace(changed=lambda views: told.update((v.key, v.shown) for v in views))
+    recorder.working = lambda: True
+    room.hear(Story().state())
+    room.fleet.attach(recorder)
+    assert told["shm/river/pier-2"] == "healthy"
+    monkeypatch.setattr(room.fleet, "tick", lambda: 1 / 0)
+    wait_until(lambda: told["shm/river/pier-2"] == "unconfirmed")
+    assert "stopped hearing gateways" in room.text()
 
 
 def test_simulated_data_never_touches_a_live_gateway(room):
@@ -110,6 +154,7 @@ def test_bad_messages_are_counted_and_change_nothing(room):
         *({"site": "other"}, {"schema": 2}, {"condition": "fine"}, {"kind": "summary"}),
         *({"seq": 2**70, "id": f"s1:{2**70}"}, {"id": "s1:9"}, {"seq": 0, "id": "s1:0"}),
         *({"valid_for_s": float("inf")}, {"valid_for_s": float("nan")}, {"valid_for_s": 10**400}),
+        *({"valid_for_s": "NaN"}, {"valid_for_s": "1e999"}),
         *({"since": "0001-01-01T00:00:00+05:00"}, {"time": "2026-01-01T00:00:00"}),
         *({"reason": "x" * 200_000}, {"reason": "\ud800"}),
     ]

@@ -111,7 +111,7 @@ def test_old_minutes_live_on_as_hours(tmp_path, monkeypatch):
 
 
 def test_the_file_keeps_to_its_size_and_alarms_go_last(tmp_path):
-    """Past the size, the oldest summaries make room."""
+    """Past the size the oldest minutes make room, and the hours still reach back to the start."""
     story = Story()
     with closing(History(tmp_path, max_mb=0.5)) as history:
         history.add("key", story.alarm())
@@ -120,7 +120,10 @@ def test_the_file_keeps_to_its_size_and_alarms_go_last(tmp_path):
             if minute % 100 == 0:
                 history.shrink()
                 history.commit([])
+        history.commit([])
         assert history.events("key", "alarm", 1)
+        hours = list(history.buckets("key", START_S, story.time_s))
+        assert (len(hours), hours[0].start_s) == (67, START_S)
         assert len(list(history.buckets("key", story.time_s - 3600, story.time_s))) == 60
     assert (tmp_path / "console.db").stat().st_size < 0.65e6
 

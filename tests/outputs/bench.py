@@ -2,6 +2,7 @@
 
 from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.history import History
+from edge_agent.control_room.operating import operate
 from edge_agent.messages import SlowSummary
 from edge_agent.settings.mqtt import MqttSettings
 from edge_agent.testing import FakeClock
@@ -52,7 +53,7 @@ class Bench:
         return self.view(key).alarms
 
     def operate(self, alarm, action, key=KEY, **fields):
-        return self.fleet.operate(self.fleet.find(key), alarm, action, "me", "Inspected", **fields)
+        return operate(self.fleet, self.fleet.find(key), alarm, action, "me", "Inspected", **fields)
 
 
 def a_small_fleet():

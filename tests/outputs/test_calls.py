@@ -243,4 +243,4 @@ def test_a_digest_fits_a_text_message(bench):
     (text,) = exchange.texts
     assert text.title.startswith("50 alarms (50 major)")
     assert len(text.title + text.body) <= 640
-    assert text.body.endswith("more.\nAll open alarms: https://room/?show=alarms")
+    assert text.body.endswith("more.\nAll unacknowledged: https://room/?show=unacknowledged")

@@ -7,7 +7,7 @@ from asyncua import Client, ua
 from asyncua.crypto.security_policies import SecurityPolicyBasic256Sha256
 
 from edge_agent.control_room.logins import Users
-from edge_agent.control_room.outputs.opcua import _make_certificate, serving
+from edge_agent.control_room.outputs.opcua import OpcUaServer, _make_certificate
 from edge_agent.control_room.settings import OpcUaSettings
 from edge_agent.errors import UserError
 from tests.console.stories import Story
@@ -69,7 +69,7 @@ def test_a_client_browses_reads_and_is_told_when_a_gateway_dies(bench):
             await until(client, "console/Alarms/Open", (1, "Good"))
 
     bench.hear(*a_small_fleet())
-    with serving(
+    with OpcUaServer(
         bench.fleet, OpcUaSettings(port=port), Users(bench.folder), bench.folder
     ) as server:
         bench.fleet.attach(server)
@@ -79,7 +79,9 @@ def test_a_client_browses_reads_and_is_told_when_a_gateway_dies(bench):
 def test_a_secure_server_needs_encryption_and_a_login(bench, tmp_path, monkeypatch):
     """Any address but loopback is secure, and is refused without a login before it listens."""
     users, port = Users(bench.folder), free_port()
-    exposed = serving(bench.fleet, OpcUaSettings(host="0.0.0.0", port=port), users, bench.folder)
+    exposed = OpcUaServer(
+        bench.fleet, OpcUaSettings(host="0.0.0.0", port=port), users, bench.folder
+    )
     with pytest.raises(UserError, match="--add-user"), exposed:
         pass
     token = users.add_token("scada")
@@ -101,7 +103,9 @@ def test_a_secure_server_needs_encryption_and_a_login(bench, tmp_path, monkeypat
             await until(client, f"{KEY}/Condition", ("healthy", "Good"))
 
     bench.hear(Story().state())
-    with serving(bench.fleet, OpcUaSettings(port=port, secure=True), users, bench.folder) as server:
+    with OpcUaServer(
+        bench.fleet, OpcUaSettings(port=port, secure=True), users, bench.folder
+    ) as server:
         bench.fleet.attach(server)
         asyncio.run(read(token, encrypted=True))
         for password, encrypted in (("wrong", True), (None, True), (token, False), (None, False)):

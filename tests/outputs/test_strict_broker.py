@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 
 from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.history import History
+from edge_agent.control_room.listener import listening
 from edge_agent.settings.mqtt import MqttSettings
 from tests.console.stories import Story
 from tests.support import Subscriber, wait_until
@@ -86,7 +87,7 @@ def test_dead_gateways_and_their_alarms_appear(broker, tmp_path):
         def struck_and_offline():
             return [v.key for v in fleet.views()[1] if v.shown == "offline" and v.alarms]
 
-        with fleet.listening():
+        with listening(fleet, mqtt):
             wait_until(lambda: struck_and_offline() == expected)
         assert list(fleet.gateways) == expected
         assert not relay.hung_up

@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pytest
 
+from edge_agent.control_room import stream
 from edge_agent.errors import UserError
-from edge_agent.messages import utc
+from edge_agent.messages import ShapeChange, utc
 from tests.console.stories import START_S, Story
 from tests.outputs.bench import KEY, Bench
 
@@ -258,3 +259,15 @@ def test_no_gateway_can_speak_for_the_console(bench):
     """The console's own stream is refused from the broker."""
     bench.hear(Story(stream="~console").alarm())
     assert (bench.fleet.refused, bench.fleet.gateways) == (1, {})
+
+
+def test_no_limit_costs_a_finding_about_the_bridge(bench, monkeypatch):
+    """Neither a gateway full of sensor faults, nor the shapes of 30 modes at 256 sensors."""
+    monkeypatch.setattr(stream, "MAX_ALARMS", 3)
+    story = Story()
+    bench.hear(*(story.alarm(type="sensor", channel=f"a{n}", episode=f"s{n}") for n in range(4)))
+    shape = {f"cDAQ1Mod{n // 4}/ai{n % 4}": -0.123 for n in range(256)}
+    shapes = [ShapeChange(track=track, before=shape, after=shape) for track in range(30)]
+    bench.hear(story.alarm(type="impact", channel="2", episode="e0"), story.anomaly(shapes=shapes))
+    assert [alarm.type for alarm in bench.alarms()] == ["anomaly", "impact", "sensor", "sensor"]
+    assert bench.fleet.refused == 1

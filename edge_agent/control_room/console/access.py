@@ -6,14 +6,19 @@ import re
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+import structlog
 from starlette.datastructures import MutableHeaders
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edge_agent.control_room.console.sign_in import Sessions, SignIn, client_address
-from edge_agent.control_room.logins import Login, TooManyFailuresError, Users, fingerprint
+from edge_agent.control_room.logins import Client, Login, TooManyFailuresError, Users, fingerprint
+from edge_agent.errors import UserError
+from edge_agent.logs import Throttle
 from edge_agent.settings.mqtt import is_loopback
+
+log = structlog.get_logger()
 
 MAX_BODY_BYTES = 32_000
 _HEADERS = {
@@ -47,7 +52,7 @@ class Guard:
         self, app: ASGIApp, users: Users, sessions: Sessions, sign_in: SignIn, link_token: str
     ) -> None:
         self._app, self._users, self._sessions, self._sign_in = app, users, sessions, sign_in
-        self._link = fingerprint(link_token)
+        self._link, self._failures = fingerprint(link_token), Throttle()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -59,8 +64,18 @@ class Guard:
 
         request = Request(scope)
         scope["user"], scope["auth"] = None, Access(False)
-        answer = await self._admit(request) if self._users.required else self._admit_local(request)
-        await (answer or _check_sender(request) or self._app)(scope, receive, send_guarded)
+        try:
+            required = self._users.required
+            answer = await self._admit(request) if required else self._admit_local(request)
+            await (answer or _check_sender(request) or self._app)(scope, receive, send_guarded)
+        except ClientDisconnect:
+            pass
+        except UserError as error:
+            # Whoever asks is not known, so the file's place is for the log alone.
+            if self._failures.passes():
+                log.error(str(error))
+            said = "The console cannot read its logins. Its log says why."
+            await PlainTextResponse(said, 503)(scope, receive, send_guarded)
 
     async def _admit(self, request: Request) -> Response | None:
         if request.scope["path"] in _PUBLIC:
@@ -88,7 +103,7 @@ class Guard:
             name, _, password = base64.b64decode(credentials).decode().partition(":")
         except ValueError:
             return None
-        return await self._sign_in.check(request, name, password)
+        return await self._sign_in.check(name, password, Client("HTTP", client_address(request)))
 
     def _admit_local(self, request: Request) -> Response | None:
         host = re.sub(r":\d+$", "", request.headers.get("host", "")).strip("[]")

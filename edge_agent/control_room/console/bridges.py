@@ -1,15 +1,12 @@
 """Gateways that share a site, as the one bridge that they watch, and the order of bridges."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.gateway import WORST_FIRST, Gateway, ShownCondition
-from edge_agent.control_room.settings import MAX_GATEWAYS
+from edge_agent.control_room.stream import is_fault
 from edge_agent.messages import SEVERITIES, Alarm
 from edge_agent.reports import wording
 
@@ -77,7 +74,6 @@ class BridgeRow(NamedTuple):
         return quiet, self.simulated, finding, WORST_FIRST.index(shown), trouble, self.site
 
 
-@lru_cache(4 * MAX_GATEWAYS)
 def url(path: str, key: str, stream: str = "", episode: str = "") -> str:
     query = {"gateway": key} | ({"stream": stream, "episode": episode} if stream else {})
     return f"{path}?{urlencode(query, safe='/')}"
@@ -92,20 +88,15 @@ def chip(gateway: Gateway, alarm: Alarm, *, over: bool = False, named: bool = Fa
         wording.handling(alarm, over=over),
         alarm.location,
         alarm.confidence,
-        alarm.type not in ("sensor", "system"),
+        not is_fault(alarm),
     )
-
-
-@lru_cache(MAX_GATEWAYS)
-def _baseline_words(modes: int, time: datetime) -> str:
-    return f"{modes} modes, {time.date()}"
 
 
 def baseline_words(gateway: Gateway) -> str | None:
     baseline = gateway.stream.baseline
-    return (
-        _baseline_words(len(baseline.modes), baseline.time) if baseline and baseline.modes else None
-    )
+    if baseline and baseline.modes:
+        return f"{len(baseline.modes)} modes, {baseline.time.date()}"
+    return None
 
 
 def _part(gateway: Gateway, condition: ShownCondition) -> Part:
@@ -141,15 +132,8 @@ def bridge_of(fleet: Fleet, gateways: Sequence[Gateway]) -> BridgeRow:
     )
 
 
-def sites(gateways: Iterable[Gateway]) -> dict[tuple[str, bool], list[Gateway]]:
-    """Simulated gateways make another bridge than the live ones of their site."""
-    found = defaultdict(list)
-    for gateway in sorted(gateways, key=lambda each: each.name):
-        found[gateway.site, gateway.simulated].append(gateway)
-    return found
-
-
 def neighbours(fleet: Fleet, gateway: Gateway) -> list[Gateway]:
-    """The gateways of this one's bridge, with itself."""
-    same = (each for each in fleet.gateways.values() if each.site == gateway.site)
-    return sites(same).get((gateway.site, gateway.simulated), [gateway])
+    """The gateways of this one's bridge, with itself. Simulated ones make a bridge of their own."""
+    site = gateway.site, gateway.simulated
+    same = [each for each in fleet.gateways.values() if (each.site, each.simulated) == site]
+    return sorted(same, key=lambda each: each.name) or [gateway]

@@ -17,6 +17,7 @@ from starlette.routing import Route
 from edge_agent.clock import SYSTEM_CLOCK, Clock
 from edge_agent.control_room.console.rendering import TEMPLATES
 from edge_agent.control_room.logins import (
+    Client,
     Login,
     TooManyFailuresError,
     Users,
@@ -105,9 +106,9 @@ class SignIn:
             Route("/sign-out", self._sign_out, methods=["POST"]),
         ]
 
-    async def check(self, request: Request, name: str, password: str) -> Login | None:
+    async def check(self, name: str, password: str, client: Client) -> Login | None:
         """A program asks several times a second, which is too often to stretch its password."""
-        guess = name, password, client_address(request)
+        guess = name, password, client
         return self._users.recall(*guess) or await anyio.to_thread.run_sync(
             self._users.check_password, *guess, limiter=self._guessing
         )
@@ -123,7 +124,9 @@ class SignIn:
         form = parse_qs((await request.body()).decode(errors="replace"))
         name, password = (form.get(field, [""])[0] for field in ("name", "password"))
         try:
-            login = await self.check(request, name.strip(), password)
+            login = await self.check(
+                name.strip(), password, Client("page", client_address(request))
+            )
         except TooManyFailuresError as error:
             return self._page(name, str(error), 429)
         if login is None:

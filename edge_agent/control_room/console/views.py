@@ -1,8 +1,7 @@
 """What each page shows, gathered from the fleet. The caller holds the fleet's lock."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from markupsafe import Markup
@@ -13,15 +12,13 @@ from edge_agent.control_room.console.bridges import (
     bridge_of,
     chip,
     neighbours,
-    sites,
     url,
 )
+from edge_agent.control_room.console.fleet_table import Row
 from edge_agent.control_room.console.periods import PERIODS_S
-from edge_agent.control_room.console.rendering import TEMPLATES
 from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.gateway import WORST_FIRST, Gateway
-from edge_agent.control_room.settings import MAX_GATEWAYS
-from edge_agent.control_room.view import AlarmRecord, is_unanswered
+from edge_agent.control_room.view import AlarmRecord, GatewayView
 from edge_agent.messages import Alarm, Change, State
 from edge_agent.reports import tables
 from edge_agent.reports.document import FactList, TextTable
@@ -33,23 +30,16 @@ from edge_agent.reports.wording import NOTHING, OWN_STREAM, alarm_headline, mome
 Context = dict[str, Any]
 _GROUPS = ("damaged", "changed", *WORST_FIRST[1:], "simulated")
 _SHELVES_S = (3600, 8 * 3600, 86400, 7 * 86400)
-_CHIPS = 3
 _RECENT = 15
 _SHAPES = 3
 _OTHER_SOURCES_S = 180
 """Each source sends its own summaries, so the newest alone would lack the others' channels."""
 
 
-@lru_cache(2 * MAX_GATEWAYS)
-def _row_html(bridge: BridgeRow) -> Markup:
-    return Markup(TEMPLATES.get_template("row.html").render(bridge=bridge, most=_CHIPS))
-
-
-def frame(fleet: Fleet) -> Context:
+def frame(fleet: Fleet, views: Iterable[GatewayView]) -> Context:
     """What stands around every page."""
-    everyone = (fleet.console, *fleet.gateways.values())
     return {
-        "calling": sum(is_unanswered(a) for gateway in everyone for a in gateway.open_alarms()),
+        "calling": sum(view.unanswered for view in views if view.alarms),
         "outage": fleet.outage,
         "troubles": list(fleet.troubles.values()),
         "refused": fleet.refused,
@@ -57,11 +47,11 @@ def frame(fleet: Fleet) -> Context:
     }
 
 
-def fleet_view(fleet: Fleet, show: str, search: str) -> Context:
-    every = (bridge_of(fleet, gateways) for gateways in sites(fleet.gateways.values()).values())
-    bridges = sorted(every, key=BridgeRow.rank)
-    counts = Counter(bridge.group for bridge in bridges)
+def fleet_view(fleet: Fleet, rows: Sequence[Row], show: str, search: str) -> Context:
+    counts = Counter(row.bridge.group for row in rows)
     wanted = search.casefold().strip()
+    # A mistyped filter must not pass for a fleet with nothing to show.
+    show = show if show in (*_GROUPS, "unacknowledged") else ""
 
     def is_calling(bridge: BridgeRow) -> bool:
         return any(each.calling for each in bridge.chips)
@@ -71,18 +61,18 @@ def fleet_view(fleet: Fleet, show: str, search: str) -> Context:
         return any(wanted in name.casefold() for name in names)
 
     listed = [
-        bridge
-        for bridge in bridges
+        html
+        for bridge, _, html in rows
         if (show in ("", bridge.group) or (show == "unacknowledged" and is_calling(bridge)))
         and (not wanted or is_wanted(bridge))
     ]
     return {
-        "total": len(bridges),
+        "total": len(rows),
         "listed": len(listed),
-        "unanswered": sum(map(is_calling, bridges)),
+        "unanswered": sum(is_calling(row.bridge) for row in rows),
         "counts": {name: counts[name] for name in _GROUPS if counts[name] or name == show},
         "own": [(chip(fleet.console, alarm), alarm) for alarm in fleet.console.open_alarms()],
-        "rows": Markup().join(map(_row_html, listed)),
+        "rows": Markup("".join(listed)),
         "show": show,
         "search": search,
     }
@@ -146,10 +136,12 @@ def _latest_levels(fleet: Fleet, gateway: Gateway) -> dict[str, tables.ChannelLe
 
 def _sensors(fleet: Fleet, gateway: Gateway) -> TextTable:
     faults, levels, rows = _faults(gateway), _latest_levels(fleet, gateway), []
+    link = fleet.condition(gateway).link
+    usual = "no fault reported" if link == "live" else f"not known ({link})"
     placed = gateway.stream.structure.sensors if gateway.stream.structure and levels else {}
     for name in list(dict.fromkeys([*faults, *levels, *placed]))[:500]:
         level = levels.get(name)
-        health = "no fault reported" if level else "no reading"
+        health = usual if level else "no reading"
         health = f"FAULT: {faults[name]}" if name in faults else health
         rows.append((name, health, *((level.mean, level.highest) if level else (NOTHING, NOTHING))))
     return TextTable(("Sensor", "Health", "Reading", "Highest"), rows, "No summary has come yet.")

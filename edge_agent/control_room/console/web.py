@@ -19,11 +19,13 @@ from starlette.staticfiles import StaticFiles
 
 from edge_agent.control_room.console import views
 from edge_agent.control_room.console.bridges import neighbours
+from edge_agent.control_room.console.fleet_table import FleetTable
 from edge_agent.control_room.console.periods import PagePeriod, period_of, record_of, stored_buckets
 from edge_agent.control_room.console.rendering import TEMPLATES
 from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.gateway import Gateway
-from edge_agent.control_room.view import AlarmRecord
+from edge_agent.control_room.operating import ask, operate
+from edge_agent.control_room.view import AlarmRecord, GatewayView
 from edge_agent.errors import UserError
 from edge_agent.messages import Waveform
 from edge_agent.reports.contents import Cover, render_report
@@ -77,6 +79,10 @@ def _unchanged(request: Request, tag: str) -> bool:
     return request.headers.get("if-none-match") == tag
 
 
+def _render(name: str, context: views.Context) -> str:
+    return TEMPLATES.get_template(f"{name}.html").render(context)
+
+
 def _html(request: Request, page: str, tag: str | None = None) -> Response:
     content = page.encode(errors="replace")
     headers = {"etag": tag or _tag(content)}
@@ -103,7 +109,7 @@ class _Pages:
     """Starlette runs each plain method on a worker thread."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+        self._fleet, self._table = fleet, FleetTable(fleet)
         self._run = secrets.token_hex(4)
         self._waveforms: OrderedDict[str, Waveform] = OrderedDict()
 
@@ -125,26 +131,37 @@ class _Pages:
         with self._fleet.lock:
             return period_of(self._fleet, gateway, request.query_params)
 
-    def _page(self, request: Request, name: str, context: views.Context) -> Response:
-        context |= views.frame(self._fleet)
-        context |= {"user": request.user, "auth": request.auth}
-        context |= {"query": request.url.query, "asked": request.query_params}
-        return _html(request, TEMPLATES.get_template(f"{name}.html").render(context))
+    def _frame(self, request: Request) -> tuple[views.Context, list[GatewayView]]:
+        console, gateways = self._fleet.views()
+        frame = views.frame(self._fleet, [console, *gateways])
+        frame |= {"user": request.user, "auth": request.auth}
+        return frame | {"query": request.url.query, "asked": request.query_params}, gateways
 
     def fleet(self, request: Request) -> Response:
+        fleet, table = self._fleet, self._table
         show, search = (request.query_params.get(name, "")[:200] for name in ("show", "search"))
-        with self._fleet.lock:
-            return self._page(request, "fleet", views.fleet_view(self._fleet, show, search))
+        with fleet.lock:
+            frame, gateways = self._frame(request)
+            table.update(gateways)
+            tag = _tag(
+                repr((self._run, table.edition, frame, fleet.console.open_alarms())).encode()
+            )
+            if _unchanged(request, tag):
+                return Response(status_code=304)
+            context = views.fleet_view(fleet, table.rows(), show, search)
+        return _html(request, _render("fleet", context | frame), tag)
 
     def bridge(self, request: Request) -> Response:
         with self._fleet.lock:
             context = views.bridge_view(self._fleet, self._gateway(request))
-            return self._page(request, "bridge", context)
+            page = _render("bridge", context | self._frame(request)[0])
+        return _html(request, page)
 
     def alarm(self, request: Request) -> Response:
         with self._fleet.lock:
             context = views.alarm_view(self._fleet, *self._episode(request))
-            return self._page(request, "alarm", context)
+            page = _render("alarm", context | self._frame(request)[0])
+        return _html(request, page)
 
     def charts(self, request: Request) -> Response:
         gateway = self._gateway(request)
@@ -155,8 +172,7 @@ class _Pages:
         if _unchanged(request, tag := _tag(repr(seen).encode())):
             return Response(status_code=304)
         elements = history_charts(record_of(self._fleet, gateway, period), exact=period.ended)
-        page = TEMPLATES.get_template("charts.html").render(elements=list(elements))
-        return _html(request, page, tag)
+        return _html(request, _render("charts", {"elements": list(elements)}), tag)
 
     def report(self, request: Request) -> Response:
         """On the whole bridge, over the period of the gateway that was asked for."""
@@ -190,8 +206,8 @@ class _Pages:
     def _operate(self, request: Request, order: _Order) -> str:
         gateway, episode = self._episode(request)
         by = request.user or order.by
-        return self._fleet.operate(
-            gateway, episode.alarm, order.action, by, order.note, order.duration_s
+        return operate(
+            self._fleet, gateway, episode.alarm, order.action, by, order.note, order.duration_s
         )
 
     def waveform(self, request: Request) -> Response:
@@ -205,7 +221,7 @@ class _Pages:
                 data = self._ask_for_evidence(request, whole=False)
             else:
                 fields = {"action": "snapshot", "by": request.user or "console"}
-                _, data = self._fleet.ask(self._gateway(request), **fields)
+                _, data = ask(self._fleet, self._gateway(request), **fields)
             kept, waveform = secrets.token_hex(8), read_waveform(data)
             with self._fleet.lock:
                 self._waveforms[kept] = waveform
@@ -213,8 +229,7 @@ class _Pages:
                     self._waveforms.popitem(last=False)
         context = {"waveform": waveform, "name": name, "kept": kept}
         elements = list(waveform_charts(waveform, name, _zoom_s(request)))
-        page = TEMPLATES.get_template("waveform.html").render(context, elements=elements)
-        return _html(request, page)
+        return _html(request, _render("waveform", context | {"elements": elements}))
 
     def evidence(self, request: Request) -> Response:
         return Response(self._ask_for_evidence(request, whole=True), media_type="application/zip")
@@ -222,7 +237,7 @@ class _Pages:
     def _ask_for_evidence(self, request: Request, *, whole: bool) -> bytes:
         gateway, (alarm, *_) = self._episode(request)
         fields = {"action": "evidence", "by": request.user or "console", "whole": whole}
-        return self._fleet.ask(gateway, **fields, alarm=alarm.name, episode=alarm.episode)[1]
+        return ask(self._fleet, gateway, **fields, alarm=alarm.name, episode=alarm.episode)[1]
 
 
 def _zoom_s(request: Request) -> tuple[float, float] | None:

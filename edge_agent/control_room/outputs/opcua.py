@@ -3,23 +3,19 @@
 import asyncio
 import logging
 import socket
-import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import structlog
-
-from edge_agent.control_room.fleet import STUCK_S, Fleet
+from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.gateway import WORST_FIRST
-from edge_agent.control_room.logins import TooManyFailuresError, Users, write_private
+from edge_agent.control_room.logins import Client, TooManyFailuresError, Users, write_private
 from edge_agent.control_room.outputs.points import Point, points
+from edge_agent.control_room.outputs.threaded import ThreadedOutput
 from edge_agent.control_room.settings import OpcUaSettings
-from edge_agent.control_room.view import CONSOLE, Changes, GatewayView
+from edge_agent.control_room.view import CONSOLE, GatewayView
 from edge_agent.errors import UserError, needs_extra, printable
 from edge_agent.messages import topic_level, utc
 from edge_agent.settings.mqtt import is_loopback
@@ -38,7 +34,8 @@ with needs_extra("opcua", "The OPC UA server"):
         variant_type,
     )
 
-log = structlog.get_logger()
+# It logs a traceback for each client that it turns away, and may quote what that one sent.
+logging.getLogger("asyncua").setLevel(logging.CRITICAL)
 
 NAMESPACE = "urn:edge-agent:bridges"
 CERTIFICATE_DAYS = 20 * 365
@@ -48,6 +45,8 @@ _ENCRYPTED = [
     ua.SecurityPolicyType.Aes128Sha256RsaOaep_SignAndEncrypt,
     ua.SecurityPolicyType.Aes256Sha256RsaPss_SignAndEncrypt,
 ]
+_CLIENT = Client("OPC UA", "OPC UA")
+"""asyncua does not say where a login comes from."""
 _GOOD = ua.StatusCode()
 _LAST_KNOWN = ua.StatusCode(ua.StatusCodes.UncertainNoCommunicationLastUsableValue)
 _UNTRUSTED = {
@@ -74,7 +73,7 @@ class _Logins:
         # asyncua opens a plain channel for discovery whatever it offers. That has no certificate.
         if not (certificate and username and password):
             return None
-        guess = self._guessing.submit(self._users.check_password, username, password, "OPC UA")
+        guess = self._guessing.submit(self._users.check_password, username, password, _CLIENT)
         try:
             login = await asyncio.wrap_future(guess)
         except TooManyFailuresError:
@@ -82,40 +81,28 @@ class _Logins:
         return login and User(UserRole.User, login.name)
 
 
-class OpcUaServer:
+class OpcUaServer(ThreadedOutput):
     """It has an event loop and a thread of its own."""
 
     def __init__(self, fleet: Fleet, settings: OpcUaSettings, users: Users, folder: Path) -> None:
-        self._fleet, self._settings, self._users, self._folder = fleet, settings, users, folder
-        self._changes = Changes()
+        super().__init__(fleet, "opcua")
+        self._settings, self._users, self._folder = settings, users, folder
         self._written: dict[str, GatewayView] = {}
         self._sites: dict[str, dict[str, GatewayView]] = defaultdict(dict)
-        self._round_s = fleet.clock.monotonic()
         self._started: Future[None] = Future()
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve()), name="opcua", daemon=True
-        )
 
-    def changed(self, views: Sequence[GatewayView]) -> None:
-        self._changes.put(views)
-
-    def working(self) -> bool:
-        return self._thread.is_alive() and self._fleet.clock.monotonic() - self._round_s < STUCK_S
-
-    def start(self) -> None:
-        self._thread.start()
+    def __enter__(self) -> Self:
+        super().__enter__()
         self._started.result()
+        return self
 
-    def stop(self) -> None:
-        self._stopping.set()
-        self._changes.put()
-        self._thread.join(5)
+    def _run(self) -> None:
+        asyncio.run(self._serve())
 
     async def _serve(self) -> None:
         try:
             server = await self._listen()
-        except Exception as error:  # noqa: BLE001 - start() raises it on the caller's thread
+        except Exception as error:  # noqa: BLE001 - entering raises it on the caller's thread
             self._started.set_exception(error)
             return
         self._started.set_result(None)
@@ -124,8 +111,7 @@ class OpcUaServer:
             self._nodes = Nodes(self._space, await server.register_namespace(NAMESPACE))
             waiting: dict[str, GatewayView] = {}
             while not self._stopping.is_set():
-                self._round_s = self._fleet.clock.monotonic()
-                fresh = await asyncio.to_thread(self._changes.take, 0 if waiting else 1)
+                fresh = await asyncio.to_thread(self._take, 0 if waiting else 1)
                 # A few at a time, so that clients and a new alarm never wait for a whole fleet.
                 waiting |= {view.key: view for view in fresh}
                 for view in sorted(waiting.values(), key=lambda each: -each.severity)[:20]:
@@ -241,17 +227,3 @@ def _make_certificate(cert_file: Path, key_file: Path) -> None:
     )
     write_private(key_file, cert_gen.dump_private_key_as_pem(key))
     write_private(cert_file, certificate.public_bytes(Encoding.PEM))
-
-
-@contextmanager
-def serving(
-    fleet: Fleet, settings: OpcUaSettings, users: Users, folder: Path
-) -> Iterator[OpcUaServer]:
-    # It logs a traceback for each client that it turns away, and may quote what that one sent.
-    logging.getLogger("asyncua").setLevel(logging.CRITICAL)
-    server = OpcUaServer(fleet, settings, users, folder)
-    server.start()
-    try:
-        yield server
-    finally:
-        server.stop()

@@ -6,17 +6,17 @@ live is a dead device, whose values a host application must take for stale.
 
 import json
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from queue import SimpleQueue
 from typing import Any
 
 import structlog
 
-from edge_agent.control_room.fleet import STUCK_S, Fleet
+from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.outputs.points import Point, points
+from edge_agent.control_room.outputs.threaded import ThreadedOutput
 from edge_agent.control_room.settings import SparkplugSettings
-from edge_agent.control_room.view import CONSOLE, Changes, GatewayView
+from edge_agent.control_room.view import CONSOLE, GatewayView
 from edge_agent.errors import needs_extra
 from edge_agent.messages import topic_level
 from edge_agent.settings.mqtt import MqttSettings
@@ -105,13 +105,15 @@ def device_id(view: GatewayView) -> str:
     return f"{name}%simulated" if view.key.endswith("#simulated") else name
 
 
-class EdgeNode:
+class EdgeNode(ThreadedOutput):
     """One thread does all the publishing, which keeps the sequence numbers in order."""
 
     def __init__(self, fleet: Fleet, settings: SparkplugSettings, mqtt: MqttSettings) -> None:
-        self._fleet, self._settings = fleet, settings
+        super().__init__(fleet, "sparkplug")
+        self._settings = settings
+        # The console's own connection has the client id, if the settings name one.
+        mqtt = settings.mqtt or mqtt.model_copy(update={"client_id": None})
         self._mqtt = mqtt.model_copy(update={"keepalive_s": min(mqtt.keepalive_s, KEEPALIVE_S)})
-        self._changes = Changes()
         self._events: SimpleQueue[tuple[Connection, Event]] = SimpleQueue()
         self._views: dict[str, GatewayView] = {}
         self._sent: dict[str, GatewayView] = {}
@@ -119,24 +121,8 @@ class EdgeNode:
         self._link: Link | None = None
         self._born, self._seq, self._bd_seq = False, 0, 0
         self._host_online, self._host_ms = settings.primary_host is None, -1.0
-        self._round_s = fleet.clock.monotonic()
-        self._stopping, self._death_answered = threading.Event(), threading.Event()
+        self._death_answered = threading.Event()
         self._connection = self._new_connection()
-        self._thread = threading.Thread(target=self._run, name="sparkplug", daemon=True)
-
-    def changed(self, views: Sequence[GatewayView]) -> None:
-        self._changes.put(views)
-
-    def working(self) -> bool:
-        return self._thread.is_alive() and self._fleet.clock.monotonic() - self._round_s < STUCK_S
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopping.set()
-        self._changes.put()
-        self._thread.join()
 
     def _topic(self, kind: str, *device: str) -> str:
         return "/".join(["spBv1.0", self._settings.group, kind, self._settings.node, *device])
@@ -158,7 +144,7 @@ class EdgeNode:
                 return
             bd_seq_due |= isinstance(event, Connected)
             self._events.put((connection, event))
-            self._changes.put()
+            self.changed()
 
         host = self._settings.primary_host
         topics = [self._topic("NCMD"), *([f"spBv1.0/STATE/{host}"] if host else [])]
@@ -174,8 +160,7 @@ class EdgeNode:
         self._connection.start()
         try:
             while not self._stopping.is_set():
-                self._round_s = self._fleet.clock.monotonic()
-                views = self._changes.take(1)
+                views = self._take(1)
                 self._views.update((view.key, view) for view in views)
                 while not self._events.empty():
                     connection, event = self._events.get()
@@ -261,14 +246,3 @@ class EdgeNode:
         if not view.live:
             self._publish("DDEATH", (), device)
             del self._sent[view.key]
-
-
-@contextmanager
-def publishing(fleet: Fleet, settings: SparkplugSettings, mqtt: MqttSettings) -> Iterator[EdgeNode]:
-    # The console's own connection has the client id, if the settings name one.
-    node = EdgeNode(fleet, settings, settings.mqtt or mqtt.model_copy(update={"client_id": None}))
-    node.start()
-    try:
-        yield node
-    finally:
-        node.stop()

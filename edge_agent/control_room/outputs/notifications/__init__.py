@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from queue import SimpleQueue
@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import structlog
 
-from edge_agent.control_room.fleet import STUCK_S, Fleet
+from edge_agent.control_room.fleet import Fleet
 from edge_agent.control_room.outputs.notifications.calls import Batch, Calls
 from edge_agent.control_room.outputs.notifications.routes import Route, load_steps
 from edge_agent.control_room.outputs.notifications.store import Store
 from edge_agent.control_room.outputs.notifications.text import Text, compose
+from edge_agent.control_room.outputs.threaded import ThreadedOutput
 from edge_agent.control_room.settings import NotifySettings
-from edge_agent.control_room.view import Attempt, Changes, GatewayView
+from edge_agent.control_room.view import Attempt
 from edge_agent.logs import Throttle
 
 log = structlog.get_logger()
@@ -30,48 +31,27 @@ class _Outcome(NamedTuple):
     failure: str | None
 
 
-class Notifier:
+class Notifier(ThreadedOutput):
     """One thread decides and stores. Each route sends on its own, so none holds up another."""
 
     def __init__(self, fleet: Fleet, calls: Calls, store: Store, console_url: str) -> None:
-        self._fleet, self._calls, self._store, self._url = fleet, calls, store, console_url
-        self._changes = Changes()
+        super().__init__(fleet, "notifications")
+        self._calls, self._store, self._url = calls, store, console_url
         self._outcomes: SimpleQueue[_Outcome] = SimpleQueue()
         self._senders: dict[Route, threading.Thread] = {}
         self._failures = Throttle()
-        self._round_s = fleet.clock.monotonic()
-        self._told, self._stopping = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="notifications", daemon=True)
-
-    def changed(self, views: Sequence[GatewayView]) -> None:
-        self._changes.put(views)
-        self._told.set()
-
-    def working(self) -> bool:
-        return self._thread.is_alive() and self._fleet.clock.monotonic() - self._round_s < STUCK_S
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopping.set()
-        self.changed(())
-        self._thread.join()
 
     def _run(self) -> None:
-        with self._fleet.lock:
-            self._calls.keep_only({self._fleet.console.key, *self._fleet.gateways})
-            subjects = {route.subject for route in self._calls.routes}
-            for alarm in self._fleet.console.open_alarms():
-                if (subject := alarm.channel or "").startswith(
-                    "route-"
-                ) and subject not in subjects:
-                    self._fleet.own.absent(self._fleet.console, subject)
+        fleet, subjects = self._fleet, {route.subject for route in self._calls.routes}
+        with fleet.lock:
+            self._calls.keep_only({fleet.console.key, *fleet.gateways})
+            for subject in {alarm.channel or "" for alarm in fleet.console.open_alarms()}:
+                if subject.startswith("route-") and subject not in subjects:
+                    fleet.own.absent(fleet.console, subject)
         # No call goes out on the strength of a stored chain before the fleet view has had its say.
-        self._told.wait()
+        self._woken.wait()
         while not self._stopping.is_set():
-            self._round_s = self._fleet.clock.monotonic()
-            for view in self._changes.take(self._calls.patience_s):
+            for view in self._take(self._calls.patience_s):
                 self._calls.follow(view)
             attempts = self._settle()
             batches = self._calls.due()
@@ -91,7 +71,7 @@ class Notifier:
             # Its text may quote the route's URL.
             failure = f"it could not be sent ({type(error).__name__})"
         self._outcomes.put(_Outcome(batch, failure))
-        self._changes.put()
+        self.changed()
 
     def _settle(self) -> list[tuple[str, Attempt]]:
         """Take the outcomes so far. It gives an attempt for each alarm in them, by its chain."""
@@ -146,13 +126,9 @@ def notifying(
     steps = load_steps(settings.steps)
     with closing(Store(folder)) as store:
         calls = Calls(steps, store.chains, fleet.own.steady_s, simulated=settings.simulated)
-        notifier = Notifier(fleet, calls, store, console_url)
         fleet.attempts = store.attempts
-        notifier.start()
-        try:
+        with Notifier(fleet, calls, store, console_url) as notifier:
             yield notifier
-        finally:
-            notifier.stop()
 
 
 def try_every_route(settings: NotifySettings) -> Iterator[tuple[str, str | None]]:

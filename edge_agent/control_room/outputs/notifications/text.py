@@ -48,7 +48,7 @@ def compose(calls: Sequence[Call], console_url: str, room: int) -> Text:
         tally = ", ".join(f"{counts[each]} {each}" for each in SEVERITIES[::-1] if counts[each])
         title = f"{len(calls)} alarms ({tally}). The worst: {title}"
         body += "\n\nThe others, worst first:"
-        closing = f"All open alarms: {console_url}?show=alarms"
+        closing = f"All unacknowledged: {console_url}?show=unacknowledged"
         for index, call in enumerate(calls[1:], 1):
             line = f"\n{_headline(call)}, since {moment(call.alarm.since)} UTC"
             if len(title) + len(body) + len(line) + len(closing) + 20 > room:

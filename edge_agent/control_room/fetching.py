@@ -1,17 +1,48 @@
-"""Fetches retained messages from a broker that sends none to a wildcard filter, as AWS IoT Core."""
+"""Fetches what the console has not heard: messages in gaps, and retained ones."""
 
 from collections.abc import Iterable
 
+from edge_agent.control_room.commands import outgoing
 from edge_agent.control_room.gateway import Gateway
 from edge_agent.messages import LATCHING, topic_level
 from edge_agent.uplink.connection import Link
 
+RESENT_PER_S = 600
+"""Over the whole fleet; under the 1,000 messages that Mosquitto queues for a client by default."""
 TOPICS_AT_ONCE = 24
 """With the console's lasting filters, this stays within AWS's 50 for a connection."""
 
 
+class Resends:
+    """Asks gateways for the messages that the console lacks."""
+
+    def __init__(self) -> None:
+        self._with_gaps: dict[str, Gateway] = {}
+
+    def check(self, gateway: Gateway) -> None:
+        """Note that it may lack messages."""
+        self._with_gaps[gateway.key] = gateway
+
+    def step(self, link: Link, now_s: float) -> None:
+        """Called every second."""
+        budget = RESENT_PER_S
+        for key, gateway in list(self._with_gaps.items()):
+            if budget <= 0:
+                return
+            if wanted := gateway.next_request(now_s):
+                first, last = wanted
+                budget -= last - first + 2
+                fields = {"action": "resend", "by": "console", "first_seq": first, "last_seq": last}
+                link.publish(outgoing(gateway, **fields))
+            elif not (gateway.reachable and (gateway.lacking() or gateway.stream.asking.asked)):
+                del self._with_gaps[key]
+
+
 class RetainedLookup:
-    """Subscribes for a moment to each gateway's exact topics, once for each connection."""
+    """Subscribes for a moment to each gateway's exact topics, once for each connection.
+
+    Some brokers, such as AWS IoT Core, send no retained message to a wildcard filter.
+    """
 
     def __init__(self) -> None:
         self._needed = True
