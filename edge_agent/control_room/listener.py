@@ -55,6 +55,7 @@ def listening(fleet: Fleet, settings: MqttSettings) -> Iterator[None]:
         yield
     finally:
         connection.close()
+        fleet.commands.fail_all("The console was stopped before the gateway answered.")
         stopping.set()
         fleet.wake.set()
         thread.join()

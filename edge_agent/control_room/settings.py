@@ -71,7 +71,7 @@ class HeartbeatSettings(Section):
 
     url: str | None = Field(default=None, repr=False)
     url_file: SettingsPath | None = None
-    every_s: float = Field(default=60, gt=0)
+    every_s: float = Field(default=60, gt=0, le=86400)
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:

@@ -134,7 +134,10 @@ def _availability(record: GatewayRecord) -> float:
 
 def _findings(records: Sequence[GatewayRecord]) -> Iterator[Element]:
     """A bridge is as bad as its worst part."""
-    condition, reason = min(map(_condition, records), key=lambda each: WORST_FIRST.index(each[0]))
+    worst = min(records, key=lambda record: WORST_FIRST.index(_condition(record)[0]))
+    condition, reason = _condition(worst)
+    if len(records) > 1 and condition != "healthy":
+        reason = f"Gateway {worst.gateway}: {reason}"
     episodes = [episode for record in records for episode in record.episodes]
     standing = [alarm for record in records for alarm in _standing(record)]
     facts = [("Condition at the end", wording.condition_name(condition, standing))]

@@ -151,12 +151,14 @@ def test_the_sign_in_page_works_in_a_browser(room, page):
     """A viewer lands on the alarm that was asked for, has no buttons, and can sign out."""
     room.hear(Story().alarm())
     Users(room.folder).add("wall", PASSWORD, "viewer")
+    page.set_viewport_size({"width": 320, "height": 740})
     page.goto(f"{room.base}alarm?{ALARM}")
     page.get_by_label("Name").fill("wall")
     page.get_by_label("Password").fill(PASSWORD)
     page.get_by_role("button", name="Sign in").click()
     expect(page.locator("main")).to_contain_text("viewer", timeout=120_000)
     expect(page.get_by_role("button", name="Acknowledge")).to_have_count(0)
+    expect(page.locator("#link")).to_be_in_viewport(ratio=1)
     page.get_by_role("button", name="Sign out").click()
     page.get_by_label("Password").wait_for()
     assert page.request.get(room.base + "metrics").status == 401

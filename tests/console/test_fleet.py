@@ -261,6 +261,16 @@ def test_a_command_succeeds_only_on_the_gateways_word(room, monkeypatch):
     assert "unacknowledged" in room.row()
 
 
+def test_a_stop_ends_the_commands_that_await_an_answer(room):
+    """The operator is told, and the console does not wait for them to time out."""
+    room.hear(Story().alarm())
+    with ThreadPoolExecutor() as pool:
+        outcome = pool.submit(room.order, action="acknowledge", by="operator")
+        wait_until(lambda: room.wire.payloads(action="acknowledge"))
+        room.stop()
+    assert "console was stopped" in outcome.result()[1]
+
+
 def test_the_parts_of_a_reply_are_joined_in_order(room):
     """Parts may come twice or backwards, and another gateway cannot answer."""
     story = Story()

@@ -109,6 +109,17 @@ def test_a_store_that_fails_stops_no_call(broker, hook, tmp_path):
         Store(path.parent)
 
 
+def test_no_slip_in_a_step_silently_leaves_someone_uncalled(broker, hook, tmp_path):
+    """Two addresses on a line are both called, and a site that no gateway has is named."""
+    steps = [{"to": f"{hook.url}crew, {hook.url}manager", "sites": ["river", "Hill"]}]
+    with Room(broker, tmp_path / "console", notify={"steps": steps}) as room:
+        room.hear(Story().alarm())
+        wait_until(lambda: {each.path for each in hook} == {"/crew", "/manager"})
+        assert "No gateway has the site 'Hill' that" in room.text()
+        room.hear(Story(site="Hill").state())
+        wait_until(lambda: "No gateway has" not in room.text())
+
+
 def test_a_name_mentions_no_one_in_a_chat(hook):
     """Mattermost would wake a whole channel."""
     route = Route(f"mmost://127.0.0.1:{hook.port}/token", "1.1")

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from queue import SimpleQueue
@@ -17,7 +17,7 @@ from edge_agent.control_room.outputs.notifications.store import Store
 from edge_agent.control_room.outputs.notifications.text import Text, compose
 from edge_agent.control_room.outputs.threaded import ThreadedOutput
 from edge_agent.control_room.settings import NotifySettings
-from edge_agent.control_room.view import Attempt
+from edge_agent.control_room.view import Attempt, GatewayView
 from edge_agent.logs import Throttle
 
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ class Notifier(ThreadedOutput):
         self._calls, self._store, self._url = calls, store, console_url
         self._outcomes: SimpleQueue[_Outcome] = SimpleQueue()
         self._senders: dict[Route, threading.Thread] = {}
-        self._failures = Throttle()
+        self._failures, self._unheard_sites = Throttle(), set(calls.sites)
 
     def _run(self) -> None:
         fleet, subjects = self._fleet, {route.subject for route in self._calls.routes}
@@ -51,8 +51,10 @@ class Notifier(ThreadedOutput):
         # No call goes out on the strength of a stored chain before the fleet view has had its say.
         self._woken.wait()
         while not self._stopping.is_set():
-            for view in self._take(self._calls.patience_s):
+            views = self._take(self._calls.patience_s)
+            for view in views:
                 self._calls.follow(view)
+            self._check_sites(views)
             attempts = self._settle()
             batches = self._calls.due()
             self._save(attempts)
@@ -63,6 +65,16 @@ class Notifier(ThreadedOutput):
         for sender in self._senders.values():
             sender.join(_LAST_ANSWER_S / len(self._senders))
         self._save(self._settle())
+
+    def _check_sites(self, views: Sequence[GatewayView]) -> None:
+        """A step whose site is misspelt would never be called, and nothing else would show it."""
+        if self._unheard_sites:
+            self._unheard_sites -= {view.site for view in views}
+            names = ", ".join(f"'{site}'" for site in sorted(self._unheard_sites))
+            trouble = (
+                f"No gateway has the site {names} that notify.steps names. Check its spelling."
+            )
+            self._fleet.report("sites", names and trouble)
 
     def _send(self, batch: Batch) -> None:
         try:

@@ -121,6 +121,7 @@ class Calls:
     ) -> None:
         self._steps, self._now_s, self._simulated = steps, now_s, simulated
         self.routes = {route: _Pace() for step in steps for route in step.routes}
+        self.sites = {site for step in steps for site in step.settings.sites}
         self.unsaved: dict[str, Chain | None] = {}
         """What has changed since the caller last emptied it; None for a chain that is over."""
         self.patience_s = 0.0

@@ -13,6 +13,7 @@ from edge_agent.errors import UserError, needs_extra
 with needs_extra("console", "Notification"):
     import apprise
     from apprise.apprise import set_pool_size
+    from apprise.utils.parse import parse_urls
 
 # Its log lines may quote a URL.
 logging.getLogger("apprise").propagate = False
@@ -94,7 +95,9 @@ def load_steps(settings: Sequence[StepSettings]) -> list[Step]:
     steps = []
     for number, step in enumerate(settings, 1):
         where = f"notify.steps: the to_file of step {number}"
-        urls = [*step.to, *(secret_lines(step.to_file, where) if step.to_file else ())]
+        lines = [*step.to, *(secret_lines(step.to_file, where) if step.to_file else ())]
+        # Apprise's own tools take several on one line. Read as one, only the first would be called.
+        urls = [url for line in lines for url in parse_urls(line) or [line]]
         for place, url in enumerate(urls, 1):
             if url not in routes:
                 routes[url] = Route(url, f"{number}.{place}")
