@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 _LOOKALIKES = str.maketrans(
@@ -13,6 +14,7 @@ _LOOKALIKES = str.maketrans(
 )
 
 
+@lru_cache(maxsize=1024)
 def plain_unit(word: str) -> str:
     """A unit without the letter case and the ornaments that differ from logger to logger."""
     return word.strip().lower().translate(_LOOKALIKES)
@@ -65,7 +67,10 @@ def _degrees(*names: str) -> str:
 _MPS2 = 1 / 9.80665
 _RADIAN = 180 / math.pi
 _POUND_FORCE = 4.4482216e-3
-_FAHRENHEIT, _KELVIN = _degrees("f", "fahrenheit"), _degrees("k", "kelvin", "kelvins")
+_FAHRENHEIT, _KELVIN = (
+    _degrees("f", "fahr", "fahr.", "fahrenheit"),
+    _degrees("k", "kelvin", "kelvins"),
+)
 
 VIBRATION = Quantity(
     "vibration",
@@ -79,6 +84,8 @@ VIBRATION = Quantity(
     | _each("in/s2 in/sec2", _MPS2 * 0.0254)
     | _each("ft/s2 ft/sec2", _MPS2 * 0.3048)
     | {"um/s2": _MPS2 * 1e-6, "nm/s2": _MPS2 * 1e-9},
+    # Magnetometers are read in gauss, and scales in grams.
+    shared=dict.fromkeys(("g", "mg"), r"^(?!.*(magnet|weight|\bmag[ _]?[xyz]))"),
     sampled=True,
 )
 TEMPERATURE = Quantity(

@@ -99,13 +99,17 @@ def _name(alarm: Json) -> str:
     return "-".join(filter(None, (alarm["type"], alarm["channel"])))
 
 
+def _time(stamp: str) -> str:
+    return f"{stamp[:19]}Z"
+
+
 def alarms_text(alarms: list[Json]) -> str:
     lines = []
     for alarm in alarms:
         marks = [alarm["severity"], "acknowledged" if alarm["acknowledged"] else "unacknowledged"]
         if alarm["shelved"]:
-            marks.append(f"shelved until {alarm['shelved_until']}")
-        lines.append(f"{_name(alarm)}: {', '.join(marks)}, since {alarm['since']}")
+            marks.append(f"shelved until {_time(alarm['shelved_until'])}")
+        lines.append(f"{_name(alarm)}: {', '.join(marks)}, since {_time(alarm['since'])}")
         lines += [f"  {alarm['explanation']}", f"  episode {alarm['episode']}"]
     return "\n".join(map(printable, lines)) or "no active alarms"
 
@@ -120,9 +124,10 @@ def audit_trail(folder: Path, count: int) -> list[Json]:
 def audit_text(alarms: list[Json]) -> str:
     lines = []
     for alarm in alarms:
-        said = f"by {alarm['by']}: {alarm['note'] or ''}" if alarm["by"] else alarm["explanation"]
+        cause = "it was: " * (not alarm["active"]) + alarm["explanation"]
+        said = f"by {alarm['by']}: {alarm['note'] or ''}" if alarm["by"] else cause
         what = f"{_name(alarm)} {alarm['event']} ({alarm['severity']})"
-        lines.append(printable(f"{alarm['time']}  {what}  {said.removesuffix(': ')}"))
+        lines.append(printable(f"{_time(alarm['time'])}  {what}  {said.removesuffix(': ')}"))
     return "\n".join(lines) or "no alarm has been raised"
 
 

@@ -1,6 +1,7 @@
 """Opens a playlist's files, and settles which of them, and which channels, are played."""
 
 import filecmp
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from edge_agent.recordings.opening import open_datasets
 from edge_agent.recordings.rates import NOMINAL_RATE, SAME_RATE, rates_agree
 from edge_agent.recordings.remarks import Remarks
 from edge_agent.recordings.roles import (
+    SLOWEST_VIBRATION_HZ,
     Roles,
     as_logged,
     assign_roles,
@@ -132,7 +134,10 @@ class Chooser:
         )
 
     def _roles(self, dataset: Dataset, stand_in: bool = False) -> Roles:
-        return assign_roles(dataset, self.selection, self.expected, stand_in)
+        roles = assign_roles(dataset, self.selection, self.expected, stand_in)
+        rates_hz = (dataset.tracks[i].sample_rate_hz or math.inf for i in roles.vibration)
+        slow = max(rates_hz, default=0) < SLOWEST_VIBRATION_HZ and not self.selection.channels
+        return replace(roles, vibration=()) if slow and self.purpose == "all" else roles
 
     def _vibration(self, dataset: Dataset, stand_in: bool = False) -> list[Track]:
         return [dataset.tracks[index] for index in self._roles(dataset, stand_in).vibration]
@@ -154,8 +159,7 @@ class Chooser:
             )
         rate_hz = selection.sample_rate_hz
         if roles.vibration:
-            vibration = [tracks[index] for index in roles.vibration]
-            rate_hz = vibration_rate_hz(vibration, selection, self.expected)
+            rate_hz = vibration_rate_hz(dataset, roles.vibration, selection, self.expected)
         elif dataset.timing == "unitless" and (
             slow != roles.thermometers or not all(tracks[index].spare for index in unused)
         ):

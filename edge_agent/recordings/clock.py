@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from edge_agent.recordings.dataset import Local, Timing, UnreadableError
-from edge_agent.recordings.dates import DAY_S, spreadsheet_utc_s
+from edge_agent.recordings.dates import DAY_S, has_date, named_offset_s, stamp_s
+from edge_agent.recordings.epochs import epoch_of, steps_like_days
 from edge_agent.recordings.rates import NOMINAL_RATE, check_header_rate, rate_of, rates_agree
 from edge_agent.recordings.selection import Selection, key, listed
 from edge_agent.recordings.units import is_unit, seconds_per
@@ -21,7 +22,6 @@ _TIME_NAME = re.compile(
     re.IGNORECASE,
 )
 _NO_UNIT = re.compile(r"(?i)-|utc|(yy|dd|hh|mm)[-:/.ymdhsf]+")
-_UNIX_S = (6e8, 5e9)
 _SCALES = (1.0, 1e-3, 1e-6, 1e-9)
 
 Kind = Literal["number", "stamp", "text", "blank"]
@@ -41,6 +41,11 @@ class Column:
     """None for stamps that are only times of day."""
     zoned: bool = True
     """False for stamps that name no zone."""
+
+    @property
+    def offset_s(self) -> int | None:
+        """How far ahead of UTC its times are, if its heading or unit names their zone."""
+        return named_offset_s(f"{self.heading} {self.unit}")
 
     def is_called(self, name: str) -> bool:
         return key(name) in (key(self.name), key(self.heading))
@@ -88,13 +93,8 @@ def is_time_name(name: str) -> bool:
 
 
 def is_spreadsheet_date(name: str, values: Floats) -> bool:
-    """Whether a time column without a unit counts days since 1900, as spreadsheets do."""
-    if not ((values > 36526) & (values < 73000)).all():
-        return False
-    fractions = bool((values != np.round(values)).any())
-    dated = re.search("date|datum" + "|stamp" * fractions, name, re.IGNORECASE)
-    # As seconds, such steps would mean a rate above 100 kHz.
-    return bool(dated or (len(values) > 1 and np.ptp(values) < 1e-5 * len(values)))
+    """Whether a time column without a unit counts days, as spreadsheets do."""
+    return bool((epoch := epoch_of(name, values)) and epoch.scale == DAY_S)
 
 
 def is_ramp(values: Floats) -> bool:
@@ -136,11 +136,12 @@ def _clock(index: int, column: Column, values: Floats, selection: Selection) -> 
     # Xsens sensors count microseconds under this name.
     unit = "us" if column.name.lower() == "sampletimefine" else column.unit
     scale = next(stated, None) or seconds_per(unit) or seconds_per(column.name)
-    if scale in (None, DAY_S) and is_spreadsheet_date(column.name, values):
-        return Clock(index, DAY_S, first, spreadsheet_utc_s(first), local="rows")
-    for each in (scale,) if scale else _SCALES:
-        if _UNIX_S[0] < first * each < _UNIX_S[1]:
-            return Clock(index, each, first, first * each)
+    word, _, since = column.unit.partition(" since ")
+    if (unit_s := seconds_per(word)) and has_date(since):
+        return Clock(index, unit_s, first, stamp_s(since) + first * unit_s)
+    if epoch := epoch_of(column.name, values, scale):
+        epoch_s = float(epoch.unix_s(values[:1])[0])
+        return Clock(index, epoch.scale, first, epoch_s, local="rows" if epoch.local else "")
     if scale:
         return Clock(index, scale, turns=True)
     whole = bool((values == np.round(values)).all())
@@ -152,14 +153,28 @@ def _clock(index: int, column: Column, values: Floats, selection: Selection) -> 
         scale = None if numbered else next(near, None)
         return Clock(index, scale or (1 / (hint_hz * step) if whole else 1.0), turns=True)
     # Fractions are seconds, unless their steps are so long that they may as well be milliseconds.
-    unitless = whole or np.median(np.diff(values)) > 0.21
+    unitless = whole or float(np.median(np.diff(values))) > 0.21
+    # Nor are they if their unit is a word that we do not know, or may be parts of a day.
+    unitless |= bool(column.unit) and not _NO_UNIT.fullmatch(column.unit)
+    unitless |= (
+        first > 0.01 and float(np.ptp(values)) < 1e-4 * len(values) and steps_like_days(values)
+    )
     return Clock(index, timing="unitless" if unitless else "rough", turns=True)
+
+
+def _zoned(clock: Clock, column: Column) -> Clock:
+    if not clock.local or clock.epoch_s is None or column.offset_s is None:
+        return clock
+    return replace(clock, epoch_s=clock.epoch_s - column.offset_s, local="")
 
 
 def _rated(clock: Clock, column: Column, values: Floats, stated_hz: float | None) -> Clock:
     times_s, header_hz = clock.seconds(values), column.sample_rate_hz
+    steps_s = np.diff(times_s)
+    if clock.timing != "unitless" and np.sign(steps_s).sum() < -2:
+        return replace(clock, timing="falling")
     rate_hz = rate_of(times_s, header_hz or stated_hz) if clock.timing != "unitless" else None
-    if rate_hz and np.ptp(np.diff(times_s)) < 6e-7:
+    if rate_hz and np.ptp(steps_s) < 6e-7:
         clock = replace(clock, timing="exact")
     if not (rate_hz and header_hz) or rate_hz == header_hz:
         return replace(clock, sample_rate_hz=rate_hz or header_hz)
@@ -196,7 +211,7 @@ def find_clocks(
         found = [i for i, each in enumerate(columns) if _is_clock(each, known[i], i in ends)]
     if not found and re.match("(?i)freq|period", columns[0].name) and is_ramp(known[0]):
         raise UnreadableError("holds a spectrum, not a time history; export the time signals")
-    return [_clock(index, columns[index], known[index], selection) for index in found]
+    return [_zoned(_clock(i, columns[i], known[i], selection), columns[i]) for i in found]
 
 
 def leading_clock(
@@ -208,11 +223,10 @@ def leading_clock(
     moving = [each for each in clocks if np.ptp(times_s[each]) > 0] or clocks
     # A column that starts again, such as the milliseconds beside a time of day, is no clock.
     rising = [each for each in moving if (np.diff(times_s[each]) >= 0).all()] or moving
-    best = max(rising, key=lambda each: len(np.unique(times_s[each])))
-    for other in rising:
-        (low_s, high_s), slack_s = np.sort([np.ptp(times_s[best]), np.ptp(times_s[other])]), 0.0
-        if other is not best:
-            slack_s = 2 * float(np.median(np.diff(np.unique(times_s[other])) if low_s else 0))
+    best = max(rising, key=lambda each: np.count_nonzero(np.diff(times_s[each])))
+    for other in (each for each in rising if each is not best):
+        low_s, high_s = np.sort([np.ptp(times_s[best]), np.ptp(times_s[other])])
+        slack_s = 2 * float(np.median(np.diff(np.unique(times_s[other])) if low_s else 0))
         if high_s - low_s > 0.02 * high_s + slack_s:
             raise UnreadableError(
                 f"its columns {columns[best.index].heading!r} and {columns[other.index].heading!r} "

@@ -15,11 +15,15 @@ MAX_WHOLE_BYTES = 1 << 29
 """The most that is unpacked in one piece, for a format that cannot be read in parts."""
 IMPOSSIBLE_DATE = "before 1900 or after 2200"
 EMPTY = "is empty; check that the logger wrote it and that it was copied"
+_OVERLOAD = 1e30
+"""Instruments write 9.9E+37 for a reading beyond their range (SCPI 1999, 7.2.1)."""
+_FAILED = np.array([-999.9, -999.99, -7999, -9999, -9999.9, -99999], np.float32)
+"""What loggers write where a slow sensor gave no reading."""
 _YEAR_1900_S, _YEAR_2201_S = -2_208_988_800, 7_289_654_400
 
 Spare = Literal["", "counter", "flag", "magnitude", "empty"]
-Timing = Literal["counted", "exact", "rough", "unitless"]
-"""By counting samples, or by a time column whose steps are all equal, vary, or have no unit."""
+Timing = Literal["counted", "exact", "rough", "unitless", "falling"]
+"""By counting samples, or by a time column whose steps are equal, vary, have no unit or go back."""
 Local = Literal["", "start", "rows"]
 Tell = Callable[[str], None]
 """Takes words that follow the file's name."""
@@ -148,6 +152,10 @@ class Dataset:
     """Doubts that lose no data, and parts that were set aside."""
     local: Local = ""
     """Which of its times are those of a wall clock that names no zone."""
+    zone: str = ""
+    """The IANA name of that clock's zone, where the file states it apart from the times."""
+    untimed: str = ""
+    """Why what the file says of its rate or its times could not be used."""
 
     @property
     def has_times(self) -> bool:
@@ -162,6 +170,17 @@ class Dataset:
     def noting(self, *notes: str) -> "Dataset":
         return replace(self, notes=(*self.notes, *notes))
 
+    def retimed(self, start: Callable[[], Callable[[Floats], Floats]]) -> "Dataset":
+        """With other times for its rows. Each reading calls ``start`` for a way to convert them."""
+
+        def read(request: Request) -> Iterator[Chunk]:
+            convert = start()
+            for chunk in self.reader(replace(request, from_s=-np.inf)):
+                times_s = convert(chunk.row_times_s(request.sample_rate_hz))
+                yield Chunk(chunk.values, float(times_s[0]), chunk.done, times_s)
+
+        return replace(self, reader=read)
+
     def by_clock(self, indices: Iterable[int]) -> list[tuple[int, ...]]:
         """These tracks, in groups that can each be read together."""
         groups: dict[Hashable, list[int]] = {}
@@ -170,17 +189,19 @@ class Dataset:
         return [tuple(group) for group in groups.values()]
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        """Read float32 values in each track's ``unit``. Infinities become NaN."""
+        """Read float32 values in each track's ``unit``. Marks of failure become NaN."""
         conversions = [self.tracks[index].conversion for index in request.tracks]
         for chunk in self._possible(request):
             with np.errstate(over="ignore", invalid="ignore"):
                 values = np.ascontiguousarray(chunk.values, np.float32)
-                for row, (_, _, scale, offset) in enumerate(conversions):
+                for row, (quantity, _, scale, offset) in enumerate(conversions):
+                    if quantity and not quantity.sampled and not values[row].min() > _FAILED[0] + 1:
+                        values[row, np.isin(values[row], _FAILED)] = np.nan
                     if (scale, offset) != (1, 0):
-                        values[row] = np.float64(scale) * chunk.values[row] + offset
-            if np.isinf(values).any():
-                values[np.isinf(values)] = np.nan
-            yield replace(chunk, values=values)
+                        values[row] = np.float64(scale) * values[row] + offset
+                if not -_OVERLOAD < values.min() <= values.max() < _OVERLOAD:
+                    values[np.abs(values) >= _OVERLOAD] = np.nan
+            yield Chunk(values, chunk.start_s, chunk.done, chunk.times_s)
 
     def _possible(self, request: Request) -> Iterator[Chunk]:
         """Without the rows that a clock which was reset, or a garbled cell, puts out of range."""

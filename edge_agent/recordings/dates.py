@@ -15,6 +15,8 @@ from edge_agent.recordings.dataset import UnreadableError
 DAY_S = 86400
 ORDERS = ("dmy", "mdy", "ymd", "ydm")
 _ZONE_HOURS = {"UTC": 0, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "JST": 9}
+_ZONE_HOURS |= {"WET": 0, "WEST": 1, "BST": 1, "AWST": 8, "HKT": 8, "SGT": 8, "KST": 9, "GMT": 0}
+_ZONE_HOURS |= {"AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 # The time of day is taken apart here, as dateutil needs 50 µs for each stamp and a day has many.
 _STAMP = re.compile(
@@ -22,6 +24,14 @@ _STAMP = re.compile(
     r"(?:[.,_:](?P<part>\d+))?\s*(?P<rest>.*))?"
 )
 _WITHOUT_COLONS = re.compile(r"^((?:19|20)\d\d-?\d\d-?\d\d)[T_ ](\d\d)-?(\d\d)-?(\d\d)")
+DIGITS_ONLY = re.compile(
+    r"(20[0-4]\d(?:0[1-9]|1[012])[0-3]\d)([012]\d)([0-5]\d)(?:([0-5]\d)(?:\.?(\d{3})|\.(\d+))?)?"
+)
+"""A stamp that looks like a number, such as 20240314100000."""
+_ZONE = re.compile(
+    rf"(?<![A-Za-z])({'|'.join(_ZONE_HOURS)}|utc|gmt|Utc)(?![A-Za-z])"
+    r"(?: ?([-+])(\d\d?)(?::?(\d\d))?)?"
+)
 _NUMBERS = re.compile(r"(?<![\d/.-])(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?![\d/.])")
 _WORDS = re.compile(r"(?i)(?=\D*\d+\D+\d).*(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)")
 
@@ -61,8 +71,11 @@ def _midnight_s(day: str, rest: str, order: str) -> float:
 
 
 def _match(text: str) -> re.Match[str]:
-    text = _WITHOUT_COLONS.sub(r"\1 \2:\3:\4", " ".join(text[:80].strip('" ').split()))
-    match = _STAMP.fullmatch(text)
+    text = " ".join(text[:80].strip('" ').split())
+    if digits := DIGITS_ONLY.fullmatch(text):
+        day, h, m, s, *part = digits.groups("")
+        text = f"{day} {h}:{m}:{s}.{''.join(part)}".rstrip(":.")
+    match = _STAMP.fullmatch(_WITHOUT_COLONS.sub(r"\1 \2:\3:\4", text))
     assert match
     return match
 
@@ -86,7 +99,7 @@ def stamp_s(text: str, order: str = "dmy", since_s: float = 0.0) -> float:
 
 def is_stamp(text: str) -> bool:
     """Whether this is a date, a time of day or both."""
-    likely = re.search(r"\d[-/.: ]|[-/. ]\d|\d[T_]", text[:80])
+    likely = re.search(r"\d[-/.: ]|[-/. ]\d|\d[T_]|^\d{12}", text[:80])
     return bool(likely) and any(not math.isnan(stamp_s(text, order)) for order in ORDERS)
 
 
@@ -96,6 +109,15 @@ def has_date(text: str) -> bool:
 
 def has_zone(text: str) -> bool:
     return bool(re.search(r"(?i)[-+]\d|z|[a-z]{3}", _match(text)["rest"] or ""))
+
+
+def named_offset_s(words: str) -> int | None:
+    """How far ahead of UTC the zone is that a heading such as "Time, GMT+02:00" names."""
+    if not (match := _ZONE.search(words)):
+        return None
+    name, sign, hours, minutes = match.groups("0")
+    added_s = int(hours) * 3600 + int(minutes) * 60
+    return _ZONE_HOURS[name.upper()] * 3600 + (-added_s if sign == "-" else added_s)
 
 
 def step_s(text: str) -> float:
@@ -153,11 +175,6 @@ def year_may_lead(stamp: str) -> bool:
     if not match or match[2] == "." or len(match[1] + match[4]) != 4 or match[1] == match[4]:
         return False
     return not math.isnan(stamp_s(match[0], "ymd"))
-
-
-def spreadsheet_utc_s(days: float) -> float:
-    """Spreadsheets count days since 1900."""
-    return round((days - 25569) * DAY_S, 3)
 
 
 def iso(time_s: float) -> str:

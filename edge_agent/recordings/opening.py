@@ -119,9 +119,8 @@ def open_datasets(path: Path, selection: Selection, report: Tell) -> list[Datase
             from edge_agent.recordings.text.members import open_members
 
             datasets = open_members(path, selection, report)
-        if zone := selection.timezone:
-            datasets = [in_zone(each, zone, path.stat().st_mtime) for each in datasets]
-        return [_checked(dataset, selection) for dataset in datasets]
+        zone, written_s = selection.timezone or "", path.stat().st_mtime
+        return [_checked(in_zone(d, d.zone or zone, written_s), selection) for d in datasets]
 
 
 def _checked(dataset: Dataset, selection: Selection) -> Dataset:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from edge_agent.recordings.dataset import UnreadableError
+from edge_agent.recordings.ticks import ticks_of
 from edge_agent.signals import Floats
 
 RATE_NAME = r"fs|sr|f_?samp|(sampl(e|ing)[_ ]?)?rate(_?hz)?|sampl(e|ing)[_ ]?freq(uency)?(_?hz)?"
@@ -63,7 +64,8 @@ def rate_of(times_s: Floats, likely_hz: float | None = None) -> float | None:
 
     None if they keep no rate.
     """
-    steps_s = np.diff(times_s[np.isfinite(times_s)])
+    times_s = times_s[np.isfinite(times_s)]
+    steps_s = np.diff(times_s)
     moves = np.flatnonzero(steps_s > 0)
     if not len(moves) or np.mean(steps_s < 0) > 0.25:
         return None
@@ -76,11 +78,13 @@ def rate_of(times_s: Floats, likely_hz: float | None = None) -> float | None:
     if low_s > 0.1 and high_s - low_s > 0.5 * usual_s:
         return None
     kept = np.abs(steps_s) <= _longest_step_s(steps_s)
+    if shared and (ticks := ticks_of(times_s)):
+        kept = np.repeat(ticks.whole & ~ticks.short, ticks.rows)[moves[0] + 1 : moves[-1] + 1]
     span_s = float(steps_s[kept].sum())
     if span_s <= 0:
         return None
     rate_hz = int(kept.sum()) / span_s
-    stretches = 1 + int((~kept).sum())
+    stretches = 1 + np.count_nonzero(kept[1:] > kept[:-1])
     spread_s = float(np.ptp(steps_s[kept]))
     if shared and np.ptp(steps_s[kept & (steps_s > 0)]) < 1e-6:
         # The row at which a coarse clock ticks is timed to within a sample.

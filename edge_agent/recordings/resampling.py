@@ -12,6 +12,7 @@ import numpy as np
 
 from edge_agent.recordings.dataset import Chunk, Request
 from edge_agent.recordings.rates import SAME_RATE, resolution_s
+from edge_agent.recordings.ticks import without_short_ticks
 from edge_agent.signals import Floats, Samples
 
 _BRIDGED_PERIODS = 10.5
@@ -48,7 +49,7 @@ def unbroken(
     """
     period_s = 1 / request.sample_rate_hz
     grid = _Grid(period_s, sampled, steady)
-    for chunk in chunks:
+    for chunk in without_short_ticks(chunks, request) if sampled else chunks:
         if chunk.times_s is not None:
             yield from grid.runs(chunk.values, chunk.times_s, chunk.done)
             continue

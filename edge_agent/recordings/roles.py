@@ -11,10 +11,8 @@ from edge_agent.recordings.dataset import Dataset, Track, UnreadableError
 from edge_agent.recordings.rates import NOMINAL_RATE, rates_agree
 from edge_agent.recordings.selection import MAX_RATE_HZ, Selection, find, key, listed
 
-_SLOWEST_VIBRATION_HZ = 2.0
-"""Beside slow channels, one without a unit is taken for vibration only from this rate on."""
-_SLOWEST_UNASKED_HZ = 0.5
-"""Below this it is likelier that a count of microseconds has passed for Unix seconds."""
+SLOWEST_VIBRATION_HZ = 2.0
+"""No bridge's modes show below this rate. It is likelier that a time has lost its unit."""
 _THERMOMETER = re.compile(r"temperatur|temp(?![a-z])", re.IGNORECASE)
 _ACCELEROMETER = re.compile(r"acc(?!ura)|beschl|^(a|gf)_?[xyz]\d*$", re.IGNORECASE)
 _NO_VIBRATION = re.compile(
@@ -121,7 +119,7 @@ def _likely_vibration(dataset: Dataset, indices: Sequence[int], has_slow: bool) 
     likely = _fastest(tracks, named or likely)
     if likely and has_slow:
         rate_hz = tracks[likely[0]].sample_rate_hz
-        if rate_hz < _SLOWEST_VIBRATION_HZ if rate_hz else dataset.has_times and not named:
+        if rate_hz < SLOWEST_VIBRATION_HZ if rate_hz else dataset.has_times and not named:
             return []
     return likely
 
@@ -177,19 +175,25 @@ def stated_rate_hz(own_hz: float | None, stated_hz: float | None) -> float | Non
     return stated_hz or own_hz
 
 
-def vibration_rate_hz(tracks: Sequence[Track], selection: Selection, expected: Selection) -> float:
+def vibration_rate_hz(
+    dataset: Dataset, indices: Sequence[int], selection: Selection, expected: Selection
+) -> float:
+    tracks = [dataset.tracks[index] for index in indices]
+    if dataset.timing == "falling":
+        raise UnreadableError("its rows run from the newest to the oldest; sort them by their time")
     if len(_fastest(tracks, range(len(tracks)))) < len(tracks):
         rates = ", ".join(f"{each.name!r} {each.sample_rate_hz or 0:g} Hz" for each in tracks[:20])
         raise UnreadableError(f"its channels differ in rate ({rates}); choose some with --channels")
     rate_hz = stated_rate_hz(tracks[0].sample_rate_hz, selection.sample_rate_hz)
     rate_hz = rate_hz or expected.sample_rate_hz
     if not rate_hz:
+        why = "none is stated, and no column of evenly rising times with a unit shows it"
         raise UnreadableError(
-            "gives no sample rate (none is stated, and no column of evenly rising times with a "
-            "unit shows it); give --sample-rate HZ (sample_rate_hz in the settings), or "
-            "--time-column NAME with --units NAME=ms"
+            f"gives no sample rate ({dataset.untimed or why}); give --sample-rate HZ "
+            "(sample_rate_hz in the settings), or --time-column NAME with --units NAME=ms"
         )
-    if rate_hz < _SLOWEST_UNASKED_HZ and not (selection.channels or selection.sample_rate_hz):
+    asked = selection.channels or selection.sample_rate_hz or expected.sample_rate_hz == rate_hz
+    if rate_hz < SLOWEST_VIBRATION_HZ and not asked:
         raise UnreadableError(
             f"seems to be sampled at {rate_hz:.3g} Hz, which is too slow for vibration; give the "
             "units of its times or channels, as in --units time=us, or name them with --channels"

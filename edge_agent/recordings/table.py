@@ -17,15 +17,16 @@ import numpy as np
 from edge_agent.errors import UserError, needs_extra
 from edge_agent.quantities import conversion
 from edge_agent.recordings import dates
-from edge_agent.recordings.clock import Column, is_spreadsheet_date
+from edge_agent.recordings.clock import Column
 from edge_agent.recordings.dataset import UnreadableError, is_possible
+from edge_agent.recordings.epochs import epoch_of
 from edge_agent.recordings.opening import blamed
 from edge_agent.recordings.selection import Selection
 from edge_agent.recordings.text.cells import decimal_mark, number, split, unit_of
 from edge_agent.recordings.text.files import TextFile, text_files
 from edge_agent.recordings.text.header import Header, named_header
 from edge_agent.recordings.text.preamble import stated_date_order
-from edge_agent.recordings.units import split_label
+from edge_agent.recordings.units import seconds_per, split_label
 from edge_agent.recordings.zones import LocalTimes
 from edge_agent.signals import Floats
 
@@ -56,18 +57,20 @@ class Table:
                 return index
         return None
 
+    def _index(self, column: str | int) -> int | None:
+        return self.find(column) if isinstance(column, str) else column
+
     def error(self, row: int, text: str) -> UserError:
         return UserError(f"{self.name}, line {self.lines[row]}: {text}")
 
     def texts(self, column: str | int) -> list[str]:
         """Empty for an empty cell, and throughout for a column that the table lacks."""
-        index = self.find(column) if isinstance(column, str) else column
+        index = self._index(column)
         return [row[index] if index is not None and index < len(row) else "" for row in self.rows]
 
     def numbers(self, column: str | int) -> Floats:
         """NaN for an empty cell. Accelerations come in g and temperatures in °C."""
-        texts = self.texts(column)
-        index = self.find(column) if isinstance(column, str) else column
+        texts, index = self.texts(column), self._index(column)
         filled = [*islice(filter(None, texts), 1000)]
         decimal, suffix = decimal_mark(filled), unit_of(filled[0]) if filled else ""
         values = [number(text.removesuffix(suffix).strip(), decimal) for text in texts]
@@ -80,13 +83,12 @@ class Table:
         return np.array(values, np.float64) * scale + offset
 
     def times_s(self, column: str | int) -> Floats:
-        """UTC seconds, from dates, Unix times or spreadsheet days. Every row must have one."""
-        texts = self.texts(column)
+        """UTC seconds, from dates, Unix times or counts of days. Every row must have one."""
+        texts, described = self.texts(column), self.columns[self._index(column) or 0]
         if not any(map(dates.has_date, texts[:20])):
             times_s = self.numbers(column)
-            times_s = np.where(times_s > 1e11, times_s / 1000, times_s)
-            if local := is_spreadsheet_date("date", times_s):
-                times_s = np.array(list(map(dates.spreadsheet_utc_s, times_s)))
+            epoch = epoch_of("date", times_s, seconds_per(described.unit))
+            times_s, local = (epoch.unix_s(times_s), epoch.local) if epoch else (times_s, False)
         else:
             local = not dates.has_zone(texts[0])
             with blamed(self.name):
@@ -97,13 +99,15 @@ class Table:
                 times_s[row] += 0 if dates.has_date(texts[row]) else np.nan
         for row in np.flatnonzero(~is_possible(times_s))[:1]:
             raise self.error(row, f"{texts[row]!r} is no time; write it as 2024-03-31 14:00:00")
+        if local and (offset_s := described.offset_s) is not None:
+            return times_s - offset_s
         return LocalTimes(self.timezone).utc_s(times_s) if local and self.timezone else times_s
 
 
 def table_file(path: Path) -> TextFile:
     """Text, or the first sheet or member."""
     with blamed(path), needs_extra("formats", f"{path}: reading it"):
-        return next(iter(text_files(path, probe_bytes=1 << 22).values()))
+        return next(iter(text_files(path, probes=512).values()))
 
 
 def read_table(path: Path, required: Sequence[str]) -> Table:

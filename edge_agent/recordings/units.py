@@ -7,12 +7,12 @@ from edge_agent.quantities import QUANTITIES, Quantity, plain_unit
 
 _LONGEST_LABEL = 200
 _SECONDS_PER_UNIT = {
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds", "sek", "sekunden"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds", "millisekunden"), 1e-3),
     **dict.fromkeys(("us", "usec", "micros", "microseconds"), 1e-6),
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
-    **dict.fromkeys(("min", "minutes"), 60.0),
-    **dict.fromkeys(("h", "hr", "hours"), 3600.0),
+    **dict.fromkeys(("min", "mins", "minutes", "minuten"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hours", "std", "stunden"), 3600.0),
     **dict.fromkeys(("d", "days"), 86400.0),
 }
 _OTHER = re.compile(
@@ -50,9 +50,12 @@ def split_label(label: str, quantities: Sequence[Quantity] = QUANTITIES) -> tupl
     if match := (
         re.fullmatch(r"(?i).+_(mg|mps2|m_s2|ms2|m/s2|deg_?[cf]|mm|kn|ue|ustrain|mrad)", label)
         or re.fullmatch(r"(?i:.*acc.*|a?_?[xyz]\d*|.*\d)_(g)", label)
-        or re.fullmatch(r"(?i).*temp(?:.*_|erature)?([cfk])", label)
-        or re.fullmatch(r"(?i)(?:t|.*time.*|elapsed)_(s|sec|ms|us|ns|min|h)", label)
+        or re.fullmatch(r"(?i).*temp(?:.*[_ ]|erature)?([cfk])", label)
         or re.fullmatch(r"(?i)(seconds|millis|micros)_?elapsed", label)
     ):
         return label, match[1]
-    return label, ""
+    match = re.fullmatch(r"(?i)(?:t|.*(?:time|zeit).*|elapsed)[_ ](\w+)", label)
+    if match and seconds_per(match[1]):
+        return label, match[1]
+    match = re.fullmatch(r"(?i).+ (°\w|deg ?[cf]|mg|[cm]?m/s\S+|[uµμ]m/m|mm|kn)", label)
+    return label, match[1] if match and is_unit(match[1], quantities) else ""

@@ -1,13 +1,14 @@
 """Times that a logger keeps in its local zone, as UTC."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from edge_agent.recordings.dataset import Chunk, Dataset, Request, is_possible
+from edge_agent.recordings.dataset import Dataset, Request, is_possible
+from edge_agent.recordings.dates import DAY_S
 from edge_agent.signals import Floats
 
 _QUARTER_S = 900
@@ -37,39 +38,41 @@ class LocalTimes:
 
     def utc_s(self, local_s: Floats) -> Floats:
         first_s, second_s = self.offsets_s(local_s)
-        for row in np.flatnonzero(first_s > second_s):
-            now_s, before_s = local_s[row], local_s[row - 1] if row else self._last_s
-            if np.isfinite(before_s) and now_s - before_s > 86400:
-                self._repeating = False
-            # An hourly table repeats its stamp, and any other steps back.
-            hourly = now_s == before_s and np.ptp(local_s[max(0, row - 2) : row + 2]) >= 3600
-            self._repeating |= bool(hourly or now_s < before_s - _QUARTER_S)
-            first_s[row] = second_s[row] if self._repeating else first_s[row]
-        self._last_s = local_s[-1]
-        self._repeating &= bool(np.subtract(*self.offsets_s(local_s[-1:]))[0] > 0)
-        return local_s - first_s
+        twice, steps_s = first_s > second_s, np.diff(local_s, prepend=self._last_s)
+        if not twice.any():
+            self._last_s, self._repeating = local_s[-1], False
+            return local_s - first_s
+        # An hourly table repeats its stamp, and any other steps back.
+        around_s = np.pad(local_s, (2, 1), "edge")
+        hourly = (steps_s == 0) & (around_s[3:] - around_s[:-3] >= 3600)
+        back = twice & (hourly | (steps_s < -_QUARTER_S))
+        anew = ~twice | (np.isfinite(steps_s) & (steps_s > DAY_S))
+        rows = np.arange(len(local_s))
+        last_back = np.maximum.accumulate(np.where(back, rows, -1 if self._repeating else -3))
+        repeating = last_back > np.maximum.accumulate(np.where(anew, rows, -2))
+        self._last_s, self._repeating = local_s[-1], bool(repeating[-1])
+        return local_s - np.where(repeating, second_s, first_s)
 
 
 def in_zone(dataset: Dataset, zone: str, written_s: float) -> Dataset:
     """``written_s`` is when the file was last changed, in UTC."""
-    if dataset.epoch_s is None or not dataset.local:
+    if dataset.epoch_s is None or not dataset.local or not zone:
         return dataset
     local_s = dataset.epoch_s
     first_s, second_s = LocalTimes(zone).offsets_s(np.array(dataset.span_s))
     repeating = first_s[0] > second_s[0] and _begins_in_the_second_pass(dataset, zone, written_s)
     epoch_s = local_s - float((second_s if repeating else first_s)[0])
 
-    def read(request: Request) -> Iterator[Chunk]:
+    def start() -> Callable[[Floats], Floats]:
         clock = LocalTimes(zone, bool(repeating))
-        for chunk in dataset.reader(replace(request, from_s=-np.inf)):
-            times_s = chunk.row_times_s(request.sample_rate_hz)
-            ahead_s = np.round(times_s + local_s - clock.utc_s(times_s + local_s))
-            times_s = times_s + (local_s - epoch_s - ahead_s)
-            yield Chunk(chunk.values, float(times_s[0]), chunk.done, times_s)
 
-    return replace(
-        dataset, epoch_s=epoch_s, reader=read if dataset.local == "rows" else dataset.reader
-    )
+        def convert(times_s: Floats) -> Floats:
+            ahead_s = np.round(times_s + local_s - clock.utc_s(times_s + local_s))
+            return times_s + (local_s - epoch_s - ahead_s)
+
+        return convert
+
+    return replace(dataset.retimed(start) if dataset.local == "rows" else dataset, epoch_s=epoch_s)
 
 
 def _begins_in_the_second_pass(dataset: Dataset, zone: str, written_s: float) -> bool:

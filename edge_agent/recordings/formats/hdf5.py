@@ -22,6 +22,8 @@ def _opened(path: Path, variables_of: Callable[[str, Any], _Found]) -> Iterator[
     with h5py.File(path, "r") as file:
         if "_NCProperties" in file.attrs or path.suffix.lower() == ".nc":
             raise UnreadableError("is NetCDF, which is not read; export it as CSV")
+        if "PYTABLES_FORMAT_VERSION" in file.attrs and file.visititems(_is_from_pandas):
+            raise UnreadableError("is a pandas store, which is not read; save it with to_parquet")
         variables = dict(variables_of("", file))
 
         def visit(name: str, item: Any) -> None:
@@ -31,6 +33,10 @@ def _opened(path: Path, variables_of: Callable[[str, Any], _Found]) -> Iterator[
 
         file.visititems(visit)
         yield variables
+
+
+def _is_from_pandas(name: str, item: Any) -> bool | None:
+    return "pandas_type" in item.attrs or None
 
 
 def _strings(codes: Any) -> list[str]:

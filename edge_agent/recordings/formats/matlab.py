@@ -18,6 +18,8 @@ def _flattened(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
     for name, value in struct.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, list):
+            yield from _flattened({str(n): x for n, x in enumerate(value, 1)}, f"{prefix}{name}.")
         elif isinstance(value, np.ndarray | str | int | float) and not name.startswith("__"):
             array = np.asarray(value)
             if array.dtype == object and all(isinstance(each, str) for each in array.flat):

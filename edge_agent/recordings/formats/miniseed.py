@@ -1,7 +1,8 @@
 """miniSEED 2 and 3 and the samples of full SEED, through pymseed. They are counts, with no unit."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from bisect import bisect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from edge_agent.recordings.dataset import Dataset, Request, Track, UnreadableErr
 from edge_agent.recordings.selection import Selection, listed
 from edge_agent.recordings.stretches import Stretch, stretch_dataset
 
+_Channel = tuple[Track, list[Stretch]]
 _SHORTEST_RECORD = 128
 _MOST_DRIFT = 0.02
 """A clock is off by less than this share. Longer steps between records are gaps."""
@@ -28,6 +30,15 @@ def _traces(path: Path, **options: Any) -> MS3TraceList:
         if not len(traces):
             raise
     return traces
+
+
+def _holds_only_records(path: Path) -> bool:
+    """Whether each record of version 2 begins where the first one's length has it, seen quickly."""
+    with MS3RecordReader(str(path), skip_not_data=True) as records:
+        length = next(iter(records)).reclen
+    with path.open("rb") as file:
+        pieces = iter(lambda: file.read(length << 10), b"")
+        return all(not len(p) % length and not p[6::length].strip(b"DRQM") for p in pieces)
 
 
 def _account(path: Path, request: Request) -> None:
@@ -68,6 +79,41 @@ def _rate_hz(trace: Any) -> float:
     return float(f"{count * 1e9 / span_ns:.5g}")
 
 
+def _unpacked(path: Path, wanted: Mapping[str, _Channel]) -> dict[str, Any]:
+    """Each channel's samples, or nothing if a record is damaged."""
+    only = next(iter(wanted)) if len(wanted) == 1 else None
+    with suppress(MiniSEEDError):
+        traces = _traces(path, unpack_data=True, sourceid=only)
+        counts = {
+            trace.sourceid: np.concatenate([each.np_datasamples for each in trace])
+            for trace in traces
+            if trace.sourceid in wanted
+        }
+        lengths = {name: sum(each.length for each in own[1]) for name, own in wanted.items()}
+        if lengths == {name: len(each) for name, each in counts.items()}:
+            return counts
+    return {}
+
+
+def _unpacked_by_record(
+    path: Path, wanted: Mapping[str, _Channel], epoch_ns: int
+) -> dict[str, Any]:
+    """Slower, but a damaged record costs only its own samples."""
+    counts = {
+        name: np.full(sum(each.length for each in stretches), np.nan, np.float32)
+        for name, (_, stretches) in wanted.items()
+    }
+    with suppress(MiniSEEDError), MS3RecordReader(str(path), skip_not_data=True) as records:
+        for record in (each for each in records if each.sourceid in wanted):
+            (track, stretches), at_s = wanted[record.sourceid], (record.starttime - epoch_ns) / 1e9
+            own = stretches[bisect(stretches, at_s + 1e-6, key=lambda each: each.start_s) - 1]
+            first = own.first + round((at_s - own.start_s) * (track.sample_rate_hz or 0))
+            with suppress(MiniSEEDError):
+                room = counts[record.sourceid][first : first + record.unpack_data()]
+                room[:] = record.np_datasamples[: len(room)]
+    return counts
+
+
 def open_miniseed(path: Path, selection: Selection) -> list[Dataset]:
     traces = _traces(path)
     sampled = [trace for trace in traces if trace[0].samprate > 0]
@@ -89,19 +135,17 @@ def open_miniseed(path: Path, selection: Selection) -> list[Dataset]:
 
     @contextmanager
     def opened(request: Request) -> Iterator[Fetch]:
-        only = ids[request.tracks[0]] if len(request.tracks) == 1 else None
-        unpacked = {each.sourceid: each for each in _traces(path, unpack_data=True, sourceid=only)}
-        counts = {
-            index: np.concatenate([each.np_datasamples for each in unpacked[ids[index]]])
-            for index in request.tracks
-        }
-        del unpacked
+        wanted = {ids[index]: channels[index] for index in request.tracks}
+        if not (counts := _unpacked(path, wanted)):
+            counts = _unpacked_by_record(path, wanted, epoch_ns)
+            request.report("has damaged records, whose samples were taken as missing values")
 
         def fetch(indices: Sequence[int], start: int, stop: int) -> list[Any]:
-            return [counts[index][start:stop] for index in indices]
+            return [counts[ids[index]][start:stop] for index in indices]
 
         yield fetch
-        _account(path, request)
+        if not _holds_only_records(path):
+            _account(path, request)
 
     dataset = stretch_dataset(str(path), "miniSEED", channels, opened, epoch_ns / 1e9)
     logs = [trace.sourceid for trace in traces if trace.sourceid not in ids]

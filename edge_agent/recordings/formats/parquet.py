@@ -1,7 +1,7 @@
 """Parquet tables, through Polars."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from edge_agent.recordings import dates
-from edge_agent.recordings.columns import check_one_sensor, labelled, sliced_dataset
+from edge_agent.recordings.columns import Fetch, check_one_sensor, labelled, sliced_dataset
 from edge_agent.recordings.dataset import Dataset, check_width
 from edge_agent.recordings.selection import Selection, listed
 from edge_agent.recordings.text.stamps import stamps_s
@@ -21,6 +21,16 @@ def _first_text(series: pl.Series) -> str:
     return "".join(series.drop_nulls().head(1).cast(pl.String))
 
 
+def _values(series: pl.Series, epoch_s: float | None, order: str) -> Any:
+    if series.dtype in (pl.Duration, pl.Time):
+        return series.cast(pl.Duration("ns")).to_physical().to_numpy()
+    if epoch_s is None:
+        return (series if series.dtype.is_float() else series.cast(pl.Float64)).to_numpy()
+    if series.dtype == pl.String:
+        return stamps_s(series, order, epoch_s)
+    return (series.dt.epoch("ns") - int(epoch_s) * 10**9).to_numpy() / 1e9
+
+
 def open_parquet(path: Path, selection: Selection) -> list[Dataset]:
     table = pl.scan_parquet(path.absolute(), glob=False)
     check_width(len(table.collect_schema()))
@@ -29,7 +39,7 @@ def open_parquet(path: Path, selection: Selection) -> list[Dataset]:
         column = labelled(series.name, selection)
         if series.dtype.is_numeric():
             columns.append(column)
-        elif series.dtype == pl.Duration:
+        elif series.dtype in (pl.Duration, pl.Time):
             columns.append(replace(column, name="time", unit="ns"))
         elif dates.has_date(first := _first_text(series)):
             if series.dtype == pl.String:
@@ -43,21 +53,28 @@ def open_parquet(path: Path, selection: Selection) -> list[Dataset]:
                 check_one_sensor(series.name, series.cast(pl.String).fill_null("").to_list())
     places = [pl.nth(head.columns.index(column.heading)) for column in columns]
 
-    def values(series: pl.Series, epoch_s: float | None) -> Any:
-        if series.dtype == pl.Duration:
-            return series.dt.total_nanoseconds().to_numpy()
-        if epoch_s is None:
-            return series.cast(pl.Float64).to_numpy()
-        if series.dtype == pl.String:
-            return stamps_s(series, order, epoch_s)
-        return (series.dt.epoch("ns") - int(epoch_s) * 10**9).to_numpy() / 1e9
+    def columns_of(rows: pl.DataFrame, wanted: Sequence[int]) -> list[Any]:
+        return [_values(s, columns[i].epoch_s, order) for s, i in zip(rows, wanted, strict=True)]
 
-    def fetch(wanted: Sequence[int], start: int, stop: int) -> list[Any]:
-        rows = table.slice(start, stop - start).select(places[i] for i in wanted).collect()
-        return [values(each, columns[i].epoch_s) for each, i in zip(rows, wanted, strict=True)]
+    def leading(wanted: Sequence[int], start: int, stop: int) -> list[Any]:
+        return columns_of(table.head(stop).select(places[i] for i in wanted).collect(), wanted)
+
+    @contextmanager
+    def opened() -> Iterator[Fetch]:
+        """A slice would cost as much as its whole row group, so the rows are read in one pass."""
+        batches: Iterator[pl.DataFrame] | None = None
+
+        def fetch(wanted: Sequence[int], start: int, stop: int) -> list[Any]:
+            nonlocal batches
+            if batches is None:
+                chosen = table.slice(start).select(places[i] for i in wanted)
+                batches = chosen.collect_batches(chunk_size=stop - start)
+            return columns_of(next(batches), wanted)
+
+        yield fetch
 
     length = table.select(pl.len()).collect().item()
     dataset = sliced_dataset(
-        str(path), "Parquet", columns, length, lambda: nullcontext(fetch), selection
+        str(path), "Parquet", columns, length, opened, selection, first=leading
     )
     return [dataset.noting(f"these columns hold no numbers: {listed(words)}") if words else dataset]

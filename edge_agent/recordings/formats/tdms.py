@@ -15,6 +15,7 @@ from nptdms import TdmsFile
 from nptdms.log import log_manager
 from numpy.typing import NDArray
 
+from edge_agent.quantities import VIBRATION, conversion
 from edge_agent.recordings.clock import Column, is_time_name
 from edge_agent.recordings.columns import Fetch, sliced_dataset
 from edge_agent.recordings.dataset import Dataset, Track, UnreadableError
@@ -23,7 +24,7 @@ from edge_agent.recordings.merging import side_by_side
 from edge_agent.recordings.rates import RATE_NAME, rates_agree
 from edge_agent.recordings.selection import Selection, listed
 from edge_agent.recordings.stretches import Stretch, stretch_dataset
-from edge_agent.recordings.units import split_label
+from edge_agent.recordings.units import seconds_per, split_label
 
 # Its warnings about a cut file would repeat what we report.
 log_manager.set_level(logging.ERROR)
@@ -84,7 +85,8 @@ def _channel(
     places = index.places.get(each.path) if index.places and not scaled else None
     name, unit = split_label(each.name)
     stated = (own.get(key) for key in ("unit_string", "NI_UnitDescription", "unit", "Unit"))
-    step_s = _number(own, "wf_increment")
+    second = seconds_per(str(own.get("wf_xunit_string"))) or 1.0
+    step_s = (_number(own, "wf_increment") or 0) * second
     track = Track(
         each.name,
         str(next(filter(None, stated), unit)),
@@ -98,7 +100,19 @@ def _channel(
     if not len(timing) and isinstance(start := own.get("wf_start_time"), np.datetime64):
         start_s = float(start.astype("M8[us]").astype(np.int64)) / 1e6
         timing = np.array([[0, start_s, _number(own, "wf_start_offset") or 0, 0]])
-    return _Channel(each.group_name, track, each.dtype, places, timing)
+    return _Channel(each.group_name, track, each.dtype, places, timing * [1, 1, second, second])
+
+
+def _is_spectrum(channel: Any) -> bool:
+    return str(channel.properties.get("wf_xunit_string")).lower() in ("hz", "khz")
+
+
+def _without_step(channel: _Channel) -> _Channel:
+    """A thermometer may well have been read once a second."""
+    if conversion(channel.track.file_unit).quantity not in (None, VIBRATION):
+        return channel
+    track = replace(channel.track, sample_rate_hz=None)
+    return replace(channel, track=track, timing=channel.timing[:1] * [1, 1, 1, 0])
 
 
 def _rate_hz(step_s: float) -> float:
@@ -110,7 +124,7 @@ def _sections(channel: _Channel, length: int) -> list[_Section]:
     rows = channel.timing
     dated, stepped = rows[rows[:, 1] > _YEAR_1971_S], rows[rows[:, 3] > 0]
     # What is stated only late, as when the file is closed, holds from the first sample.
-    stated_s = round(dated[0, 1] + dated[0, 2], 6) if len(dated) else 0.0
+    stated_s = round(dated[0, 1] + dated[0, 2], 6) if len(dated) else float(rows[:1, 2].sum())
     rate_hz = _rate_hz(stepped[0, 3]) if len(stepped) else channel.track.sample_rate_hz
     sections = [(rate_hz, [Stretch(stated_s, length)])]
     for first, start_s, offset_s, step_s in rows[rows[:, 0] < length].tolist() if rate_hz else ():
@@ -198,24 +212,41 @@ def _group_datasets(
         yield from _waveforms(path, numeric, cut)
 
 
-def open_tdms(path: Path, selection: Selection) -> list[Dataset]:
-    """Groups are read side by side, but those that repeat the channels at later times are runs."""
-    index, words = read_index(path), []
-    alike: dict[object, list[tuple[str, Dataset]]] = {}
+def _holds(channel: Any, index: Index) -> bool:
+    """Whether it holds samples or their times."""
+    placed = index.places is None or channel.path in index.places
+    kind = channel.dtype.kind
+    return (kind == "M" or (placed and kind in "fiu")) and not _is_spectrum(channel)
+
+
+def _groups(path: Path, index: Index, selection: Selection) -> Iterator[tuple[str, list[_Channel]]]:
+    groups = index.metadata.groups()
+    # LabVIEW gives a waveform without timing the step 1 s, so a stated rate overrules that.
+    steps = {each.properties.get("wf_increment") for group in groups for each in group.channels()}
+    untimed = steps - {None} == {1} and selection.sample_rate_hz
     with ExitStack() as stack:
         full = cache(lambda: TdmsFile.open(stack.enter_context(path.open("rb"))))
-        for group in index.metadata.groups():
-            inherited, channels = {**index.metadata.properties, **group.properties}, []
-            for each in group.channels():
-                placed = index.places is None or each.path in index.places
-                if each.dtype.kind == "M" or (placed and each.dtype.kind in "fiu"):
-                    channels.append(_channel(each, inherited, index, full))
-                else:
-                    words.append(each.name)
-            channels = [each for each in channels if each.track.length]
-            for dataset in _group_datasets(path, channels, index.cut, selection):
-                names = frozenset(track.name for track in dataset.tracks)
-                alike.setdefault(names, []).append((group.name, dataset))
+        for group in groups:
+            inherited = {**index.metadata.properties, **group.properties}
+            found = [
+                _channel(c, inherited, index, full) for c in group.channels() if _holds(c, index)
+            ]
+            yield group.name, [_without_step(c) if untimed else c for c in found if c.track.length]
+
+
+def open_tdms(path: Path, selection: Selection) -> list[Dataset]:
+    """Groups are read side by side, but those that repeat the channels at later times are runs."""
+    index = read_index(path)
+    alike: dict[object, list[tuple[str, Dataset]]] = {}
+    for name, channels in _groups(path, index, selection):
+        for dataset in _group_datasets(path, channels, index.cut, selection):
+            names = frozenset(track.name for track in dataset.tracks)
+            alike.setdefault(names, []).append((name, dataset))
+    others = [
+        c for group in index.metadata.groups() for c in group.channels() if not _holds(c, index)
+    ]
+    if not alike and any(map(_is_spectrum, others)):
+        raise UnreadableError("holds a spectrum, not a time history; export the time signals")
     if not alike:
         raise UnreadableError(
             "is cut off before its first sample" if index.cut else "holds no samples"
@@ -232,6 +263,9 @@ def open_tdms(path: Path, selection: Selection) -> list[Dataset]:
             together += [[dataset] for _, dataset in found]
     if together:
         datasets.append(side_by_side(str(path), together) if together[1:] else together[0][0])
-    if words:
-        datasets[0] = datasets[0].noting(f"these channels hold no numbers: {listed(words)}")
+    if others:
+        names_text = listed([each.name for each in others])
+        datasets[0] = datasets[0].noting(
+            f"these channels hold no numbers against time: {names_text}"
+        )
     return [replace(each, simulated="simulated" in index.metadata.properties) for each in datasets]

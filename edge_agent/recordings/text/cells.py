@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from edge_agent.recordings.clock import Kind
-from edge_agent.recordings.dates import is_stamp
+from edge_agent.recordings.dates import DIGITS_ONLY, is_stamp
 from edge_agent.recordings.units import is_unit
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -61,6 +61,8 @@ def kind_of(cell: str, decimal: str) -> Kind:
     value = number(cell, decimal)
     if value is None:
         return "number" if unit_of(cell) else "stamp" if is_stamp(cell) else "text"
+    if value > 2e11 and DIGITS_ONLY.fullmatch(cell):
+        return "stamp"
     return "number" if value == value or cell.lower().endswith("nan") else "blank"
 
 

@@ -16,12 +16,14 @@ from edge_agent.recordings.dataset import UnreadableError
 from edge_agent.recordings.opening import format_of
 
 MAX_LINE = 1 << 20
-NOT_TEXT = "is not text, nor any format that can be read; export it as CSV"
+NOT_TEXT = "is not text in UTF-8 or Windows-1252, nor any format that is read; save it as UTF-8 CSV"
+_PROBE_BYTES = 1 << 13
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 Opened = tuple[Any, Callable[[], float]]
 """A stream of bytes, and the share of them that has been read."""
 
 
-class _UntilCut(io.RawIOBase):
+class _UntilCut(io.BufferedIOBase):
     """Gives what a cut archive holds, where its own reader would raise an error."""
 
     def __init__(self, stream: Any) -> None:
@@ -30,55 +32,50 @@ class _UntilCut(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def read1(self, size: int = -1, /) -> bytes:
         try:
-            return 0 if self.cut else int(self._stream.readinto1(buffer))
+            return b"" if self.cut else bytes(self._stream.read1(size))
         except EOFError:
             self.cut = True
-            return 0
+            return b""
 
 
 @dataclass(frozen=True)
 class TextFile:
     name: str
     opened: Callable[[], AbstractContextManager[Opened]]
-    probe_bytes: int = 1 << 13
-    """How much of its start tells the encoding."""
+    probes: int = 1
+    """How many times ``_PROBE_BYTES`` of its start tell the encoding."""
 
     @cached_property
-    def _encoding(self) -> tuple[str, bool]:
-        """Also whether its lines end in the byte LF, unlike those of UTF-16 or of an old Mac."""
+    def _encoding(self) -> str:
         with self.opened() as (stream, _):
-            probe = io.BufferedReader(_UntilCut(stream)).read(self.probe_bytes)
+            source = _UntilCut(stream)
+            probe = b"".join(source.read1(_PROBE_BYTES) for _ in range(self.probes))
         if format_of(probe):
             raise UnreadableError("is no plain text, and only that is read packed; unpack it")
         # A character that the probe cuts in two would not pass for UTF-8.
         probe = probe.rstrip(bytes(range(128, 256)))
-        match = from_bytes(probe, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
-        if match is None:
+        if not (match := from_bytes(probe, cp_isolation=_ENCODINGS, threshold=9).best()):
             raise UnreadableError(NOT_TEXT)
-        return match.encoding, match.encoding != "utf_16" and b"\n" in probe
+        return match.encoding
 
     def pieces(self, size: int) -> Generator[tuple[bytes, float], None, None]:
-        """Whole lines in UTF-8, about ``size`` bytes at a time, with the share read so far.
+        """Whole lines in UTF-8, about ``size`` letters at a time, with the share read so far.
 
         Lines keep any CR before their LF. Only a last line lacks its end, and that ends in NUL if
         the file is known to be cut off.
         """
         with self.opened() as (stream, done):
-            source, (encoding, bytewise) = _UntilCut(stream), self._encoding
-            file: Any = io.BufferedReader(source)
-            file = file if bytewise else io.TextIOWrapper(file, encoding, "replace")
+            source: Any = _UntilCut(stream)
+            file = io.TextIOWrapper(source, self._encoding, "replace", newline="")
             while piece := file.read(size):
                 piece += (rest := file.readline(MAX_LINE))
-                # Rows of numbers are ASCII, and to decode them would cost a fifth of the time.
-                if not (bytewise and piece.isascii()):
-                    text = piece.decode(encoding, "replace") if bytewise else piece
-                    piece = text.removeprefix("\ufeff").encode()
                 # A logger that lost power may leave any number of zeros.
-                if len(rest) == MAX_LINE and not piece.endswith(b"\0"):
+                if len(rest) == MAX_LINE and not piece.endswith("\0"):
                     raise UnreadableError(f"has a line of more than {MAX_LINE} bytes")
-                yield piece + b"\0" * source.cut, done()
+                piece = piece if "\n" in piece else piece.replace("\r", "\n")
+                yield (piece.removeprefix("\ufeff") + "\0" * source.cut).encode(), done()
 
     def head(self, size: int) -> tuple[list[str], float]:
         """The first lines, and what share of the file they are."""
@@ -102,7 +99,7 @@ def _member(path: Path, member: zipfile.ZipInfo) -> Iterator[Opened]:
         yield file, lambda: file.tell() / max(1, member.file_size)
 
 
-def text_files(path: Path, probe_bytes: int = 1 << 13) -> dict[str, TextFile]:
+def text_files(path: Path, probes: int = 1) -> dict[str, TextFile]:
     """The file itself, a zip file's members or a workbook's sheets, by their own names."""
     with path.open("rb") as file:
         mark = file.read(4)
@@ -111,7 +108,7 @@ def text_files(path: Path, probe_bytes: int = 1 << 13) -> dict[str, TextFile]:
         with zipfile.ZipFile(path) as archive:
             members = [each for each in archive.infolist() if not each.is_dir()]
     elif mark != b"\xd0\xcf\x11\xe0":
-        return {path.name: TextFile(str(path), partial(_plain, path), probe_bytes)}
+        return {path.name: TextFile(str(path), partial(_plain, path), probes)}
     if not mark.startswith(b"PK") or {"[Content_Types].xml", "mimetype"} & {
         each.filename for each in members
     }:

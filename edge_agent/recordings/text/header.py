@@ -103,7 +103,7 @@ def find_header(
     header = Header(
         separator, decimal, columns, first, tuple(preamble), width if regular else None, body
     )
-    widths = {len(split(line, separator)) for line in lines[first:] if len(names) > width}
+    widths = {len(split(line, separator)) for line in (lines[first:] if len(names) > width else ())}
     words = ""
     if unfit := misfit(names, [*above.values()][:2], widths | {*map(len, body)}):
         words = f"its header names {len([*filter(None, unfit)])} columns but its rows have {width}"

@@ -11,7 +11,7 @@ from edge_agent.recordings.clock import Column, Kind, is_time_name
 from edge_agent.recordings.columns import labelled
 from edge_agent.recordings.selection import Selection
 from edge_agent.recordings.text.cells import WORDS, kind_of, split, unit_of
-from edge_agent.recordings.text.preamble import stated_rate_hz
+from edge_agent.recordings.text.preamble import stated_rates_hz
 from edge_agent.recordings.units import is_unit, split_label
 
 _COMMENT = re.compile(r"(?i)comments?|notes?|remarks?|events?|kommentar|")
@@ -53,7 +53,7 @@ def _could_name(cells: Sequence[str], kinds: Sequence[Kind]) -> bool:
     if len(cells) < _used(kinds):
         return False
     named = [cells[index] for index in used if cells[index]]
-    setting = stated_rate_hz([" ".join(cells)]) or ": " in cells[0]
+    setting = stated_rates_hz([" ".join(cells)]) or ": " in cells[0]
     values = sum(kind_of(cell, ".") != "text" and not unit_of(cell) for cell in named[:64])
     enough = len(named) >= max(1, len(used) - (not cells[0] or len(used) > 2))
     # Sensors may be named by numbers, but not under a word such as "Gain".

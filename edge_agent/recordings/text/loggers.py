@@ -18,6 +18,9 @@ from edge_agent.recordings.units import is_unit, split_label
 
 _LVM_WORDS = re.compile(rb"\n([A-Za-z*][^\n]*)(?=\n)")
 _LABEL = r"([A-Za-z][\w.]*(?: [A-Za-z][\w.]*)?(?: ?[\[(][^\])\n]*[\])])?) ?[:=]"
+_WRAPPED_CELL = re.compile(r'(?<![^,;\t\n])"[^"\n,;\t][^"\n]*(\n[^"\n]{0,80}){1,3}"(?=[,;\t\n])')
+_WRAPPED_LINES = 200
+_AXIS = re.compile(r"(?i)(a|acc\w*)?[ _]?[xyz]\d*")
 _SENSOR_LOGGER_UNITS = {"accelerometer": "m/s²", "totalacceleration": "m/s²", "gyroscope": "rad/s"}
 _SENSOR_LOGGER_UNITS |= {"magnetometer": "µT"}
 
@@ -37,6 +40,8 @@ class Dialect:
     """Channels that are stated to hold nothing."""
     chatter: str = ""
     """A pattern for what stands between the values of each row, and is read as a space."""
+    untimed: str = ""
+    """Why a stated rate was not taken."""
 
 
 def dialect_of(name: str, lines: Sequence[str], selection: Selection) -> Dialect:
@@ -57,15 +62,17 @@ def _with(header: Header, columns: Iterable[Column]) -> Header:
 
 
 def _general(name: str, lines: Sequence[str], selection: Selection) -> Dialect:
-    header = find_header(lines, selection)
+    header = find_header(_unwrapped(lines), selection)
     above, headings = header.preamble, [column.heading for column in header.columns]
-    rate_hz = preamble.stated_rate_hz(above, header.decimal)
-    if lines[0].startswith(";Title"):
-        # Gulf Coast's loggers state the rate that was set, and their sensors run well off it.
-        rate_hz = None
-    units = _listed_units(header)
-    if len(headings) == 1:
-        units = {headings[0]: preamble.stated_unit(above)}
+    # Gulf Coast's loggers state the rate that was set, and their sensors run well off it.
+    rates_hz = preamble.stated_rates_hz(
+        () if lines[0].startswith(";Title") else above, header.decimal
+    )
+    rate_hz, untimed = rates_hz[0] if len(rates_hz) == 1 else None, ""
+    if len(rates_hz) > 1:
+        untimed = f"its header states both {rates_hz[0]:g} Hz and {rates_hz[1]:g} Hz"
+    axes = [each for each in headings if len(headings) == 1 or _AXIS.fullmatch(each)]
+    units = dict.fromkeys(axes, preamble.stated_unit(above)) | _listed_units(header)
     if headings[:2] == ["time", "seconds_elapsed"]:
         sensor = PurePath(name.rpartition(":")[2]).stem.lower()
         units = dict.fromkeys("xyz", _SENSOR_LOGGER_UNITS.get(sensor, ""))
@@ -75,16 +82,33 @@ def _general(name: str, lines: Sequence[str], selection: Selection) -> Dialect:
     )
     order = preamble.stated_date_order([*above, *headings, *(c.unit for c in header.columns)])
     start, rows = preamble.stated_start(above), preamble.stated_rows(above)
-    return Dialect("text", _with(header, columns), start, rows, order)
+    return Dialect("text", _with(header, columns), start, rows, order, untimed=untimed)
+
+
+def _unwrapped(lines: Sequence[str]) -> list[str]:
+    """With a heading that is wrapped inside its cell on one line, and empty lines in its place."""
+    top = "\n".join(lines[:_WRAPPED_LINES])
+    while '"' in top and (match := _WRAPPED_CELL.search(top)):
+        before, line_end, row = top[: match.start()].rpartition("\n")
+        blanks, cell = "\n" * match[0].count("\n"), match[0].replace("\n", " ")
+        top = f"{before}{line_end}{blanks}{row}{cell}{top[match.end() :]}"
+    return [*top.split("\n"), *lines[_WRAPPED_LINES:]]
 
 
 def _listed_units(header: Header) -> dict[str, str]:
     """MicroStrain's exports, among others, describe the channels in a table above the samples."""
-    units, at = {}, None
+    units: dict[str, str] = {}
+    at = None
     for cells in (split(line, header.separator) for line in header.preamble):
         titles = [cell.lower() for cell in cells]
         if found := [title for title in ("unitsymbol", "unit", "units") if title in titles[1:]]:
             at = titles.index(found[0])
+        elif re.fullmatch(r"\W*units?\W*", "".join(titles[:1])) and len(cells) == len(
+            header.columns
+        ):
+            units |= {
+                c.heading: unit for c, unit in zip(header.columns[1:], cells[1:], strict=True)
+            }
         elif at is not None and at < len(cells):
             units[cells[0]] = cells[at]
     return units
@@ -107,7 +131,7 @@ def _catman(lines: Sequence[str], selection: Selection) -> Dialect:
         replace(
             column,
             heading=re.sub(r" CH=\d+$", "", column.name),
-            sample_rate_hz=preamble.stated_rate_hz([step], header.decimal),
+            sample_rate_hz=next(iter(preamble.stated_rates_hz([step], header.decimal)), None),
         )
         for column, step in zip(header.columns, steps, strict=False)
     )

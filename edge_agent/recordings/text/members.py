@@ -1,19 +1,19 @@
 """Which members of a zip file, or sheets of a workbook, are the recording."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from edge_agent.errors import UserError
-from edge_agent.recordings.dataset import Chunk, Dataset, Request, Tell
+from edge_agent.recordings.dataset import Dataset, Tell
 from edge_agent.recordings.opening import blamed
 from edge_agent.recordings.selection import Selection, listed
 from edge_agent.recordings.table import table_of
 from edge_agent.recordings.text.files import TextFile, text_files
 from edge_agent.recordings.text.reader import open_text
+from edge_agent.signals import Floats
 
 # Sensor Logger and phyphox write one member for each of a phone's sensors, all for the same time.
 _ACCELEROMETERS = ("accelerometer", "raw data", "linear accelerometer", "linear acceleration")
@@ -76,10 +76,7 @@ def _phyphox_timed(dataset: Dataset, file: TextFile) -> Dataset:
         return dataset
     paused_s = (utc_s - own_s) - (utc_s[0] - own_s[0])
 
-    def read(request: Request) -> Iterator[Chunk]:
-        for chunk in dataset.reader(replace(request, from_s=-np.inf)):
-            times_s = chunk.row_times_s(request.sample_rate_hz)
-            times_s = times_s + paused_s[(np.searchsorted(own_s, times_s, "right") - 1).clip(0)]
-            yield Chunk(chunk.values, float(times_s[0]), chunk.done, times_s)
+    def unpaused(times_s: Floats) -> Floats:
+        return np.add(times_s, paused_s[(np.searchsorted(own_s, times_s, "right") - 1).clip(0)])
 
-    return replace(dataset, reader=read, epoch_s=float(utc_s[0] - own_s[0]), local="")
+    return replace(dataset.retimed(lambda: unpaused), epoch_s=float(utc_s[0] - own_s[0]), local="")

@@ -1,16 +1,23 @@
 """What the lines above a table say of its rate, its start, its length and its dates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from edge_agent.recordings.dates import has_date, is_stamp
-from edge_agent.recordings.rates import rate_of_step
+from edge_agent.recordings.dates import has_date, has_zone, is_stamp, named_offset_s
+from edge_agent.recordings.rates import rate_of_step, rates_agree
 from edge_agent.recordings.units import is_unit, seconds_per
 
-_VALUE = r'\s*(?:[\[(]([\w/]+)[\])])?[-\s:=,;|"]*(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)[\s,;"]*([a-zµ/]*)'
+_VALUE = (
+    r'\s*(?:[\[(]([\w/]+)[\])])?[-\s:=,;|"]*(\d++(?:[.,]\d++)?+(?:e[-+]?\d++)?+)'
+    # It is no plain number if more digits follow, as in 1/100, 1 000 or 00:00:10.
+    r'(?![./:]\d| \d{3}\b|\))([\s,;"]*)((?:[a-zµ/]++(?: per \w+)?+(?!\s*[:=]))?)'
+)
+_PER_SECOND = re.compile(r"(k?)(?:hz|hertz|sps|sa|samples|[a-z]*(?:/| per )s(?:ec|econd)?|)")
 _RATE = re.compile(
     r"(?<![a-z])(?:(?:sampl(?:e|ing)|scan|data|output|acquisition)[ _]?(?:rate|freq\w*?)"
-    r"|abtastrate|fs|^[#\s]*rate)(?:_hz)?" + _VALUE + r"(?![\d)])",
+    r"|abtastrate|fs|^[#\s]*rate)(?:_hz)?" + _VALUE,
     re.IGNORECASE,
 )
 _STEP = re.compile(
@@ -21,7 +28,7 @@ _STEP = re.compile(
 _START = re.compile(
     r'[#%;\s"]*(?:(?:(?:recording[ _]?)?start(?:ed)?(?:[ _]?(?:date|time|at))*'
     r"|(?:test )?date(?:[ _/]?time)?"
-    r'|time|t0)(?:\s*\(utc\))?[\s:=,;|"]+)?(.*?)[\s,;|"]*',
+    r'|time|t0)(?:\s*[\[(]((?:utc|gmt)[-+:\d]*)[\])])?[\s:=,;|"]+)?(.*?)[\s,;|"]*',
     re.IGNORECASE,
 )
 _ROWS = re.compile(
@@ -32,22 +39,29 @@ _ROWS = re.compile(
 )
 
 
-def stated_rate_hz(lines: Sequence[str], decimal: str = ".") -> float | None:
-    """In 25,600 Hz the mark groups thousands, unless it is the table's ``decimal`` mark."""
-    for line in lines:
-        match = _RATE.search(line) or _STEP.search(line)
-        if not match or not (value := float(match[2].replace(",", "."))):
-            continue
-        unit = (match[1] or match[3]).lower()
-        # FS may also be a full scale, as in "FS: 2 g".
-        if is_unit(unit) and not (seconds_per(unit) or re.search("hz|/s$", unit)):
+def _rates_hz(line: str, decimal: str) -> Iterator[float]:
+    for match in (*_RATE.finditer(line), *_STEP.finditer(line)):
+        value, unit = float(match[2].replace(",", ".")), (match[1] or match[4]).lower()
+        # A word in the next cell need not be a unit at all.
+        if not (match[1] or is_unit(unit)) and match[3].strip() and not _PER_SECOND.fullmatch(unit):
+            unit = ""
+        grouped = re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", match[2]) and decimal not in match[2]
+        if not value or (grouped and not unit):
             continue
         # Some loggers say "sample rate: 10 ms".
-        if match.re is _STEP or seconds_per(unit):
-            return rate_of_step(value * (seconds_per(unit) or 1))
-        grouped = re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", match[2]) and decimal not in match[2]
-        return round(value * (1000 if unit in ("khz", "ks/s") or grouped else 1), 9)
-    return None
+        if seconds_per(unit) or (match.re is _STEP and not unit):
+            yield rate_of_step(value * (seconds_per(unit) or 1))
+        # Any other unit shows it to be something else, as in "FS: 2 g" or "Data rate: 9600 bps".
+        elif match.re is _RATE and (counted := _PER_SECOND.fullmatch(unit)):
+            yield round(value * (1000 if counted[1] else 1) * (1000 if grouped else 1), 9)
+
+
+def stated_rates_hz(lines: Sequence[str], decimal: str = ".") -> list[float]:
+    """Those that differ. In 25,600 Hz the mark groups thousands, unless it is ``decimal``."""
+    found: list[float] = []
+    for rate_hz in (each for line in lines for each in _rates_hz(line[:1000], decimal)):
+        found += [rate_hz] * (not any(rates_agree(rate_hz, each) for each in found[:20]))
+    return found
 
 
 def stated_start(lines: Sequence[str]) -> str:
@@ -55,12 +69,28 @@ def stated_start(lines: Sequence[str]) -> str:
     lines = sorted(
         (x.replace('"', "") for x in lines if len(x) < 200), key=lambda x: "start" not in x.lower()
     )
-    stamps = [m[1] for line in lines if (m := _START.fullmatch(line)) and is_stamp(m[1])]
+    matches = [m for line in lines if (m := _START.fullmatch(line)) and is_stamp(m[2])]
+    stamps = [
+        m[2] + f" {m[1]}" * bool(m[1] and ":" in m[2] and not has_zone(m[2])) for m in matches
+    ]
     dated = [stamp for stamp in stamps if has_date(stamp)]
     clocks = [stamp for stamp in stamps if not has_date(stamp)]
     if dated and ":" not in dated[0] and clocks:
         return f"{dated[0]} {clocks[0]}"
     return dated[0] if dated else ""
+
+
+def stated_zone(lines: Sequence[str]) -> tuple[str, int | None]:
+    """The IANA name, or else the seconds ahead of UTC, from a line such as "Time zone: UTC+2"."""
+    pattern = r'(?i)[#%;\s"]*(?:time[ _]?zone|zeitzone|utc[ _]?offset)[\s:=,;|"]+(.*?)[\s,;|"]*'
+    for words in (m[1] for line in lines if (m := re.fullmatch(pattern, line[:200]))):
+        if re.fullmatch(r"\w+(/[-+\w]+)+", words):
+            with suppress(ZoneInfoNotFoundError, OSError):
+                return ZoneInfo(words).key, None
+        # Windows names a zone after its winter offset, as in "(UTC+01:00) Berlin".
+        elif not words.startswith("("):
+            return "", named_offset_s(re.sub(r"^(?=[-+]\d\d?(:?\d\d)?$)", "UTC", words))
+    return "", None
 
 
 def stated_unit(lines: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from edge_agent.recordings import dates
+from edge_agent.recordings.clock import is_time_name
 from edge_agent.recordings.columns import (
     Batch,
     Columns,
@@ -30,6 +31,7 @@ from edge_agent.recordings.text.cells import split
 from edge_agent.recordings.text.files import TextFile
 from edge_agent.recordings.text.header import Header
 from edge_agent.recordings.text.loggers import Dialect, dialect_of, lvm_segments
+from edge_agent.recordings.text.preamble import stated_zone
 from edge_agent.recordings.text.rows import Body, RowParser, is_cut
 
 _HEADS = (1 << 15, 1 << 20)
@@ -59,7 +61,7 @@ def _from_head(file: TextFile, size: int, selection: Selection) -> tuple[Dataset
     dialect = dialect_of(file.name, lines, selection)
     header = dialect.header
     above, (*body, last) = lines[: header.first_row], lines[header.first_row :] or [""]
-    body += [last] * (share == 1 and not is_cut(last, body[-200:], header.separator))
+    body += [last] * (share == 1 and last != "" and not is_cut(last, body[-200:], header.separator))
     _check_rows(header, selection)
     order = selection.date_order or dialect.date_order
     known, first = _stamped(Body(dialect, above), body, file, selection, order)
@@ -83,7 +85,10 @@ def _from_head(file: TextFile, size: int, selection: Selection) -> tuple[Dataset
     table = Columns(file.name, dialect.format, columns, head, batches, rows, counted=False)
     dataset = table_dataset(table, selection)
     tracks = (replace(t, length=0) if t.name in dialect.empty else t for t in dataset.tracks)
-    dataset = _dated(replace(dataset, tracks=tuple(tracks)), dialect.start, first, order)
+    dataset = replace(
+        dataset, tracks=tuple(tracks), untimed=dialect.untimed or _unread_time(header)
+    )
+    dataset = _in_stated_zone(_dated(dataset, dialect.start, first, order), header.preamble)
     words = [
         column.heading
         for index, column in enumerate(header.columns)
@@ -95,6 +100,20 @@ def _from_head(file: TextFile, size: int, selection: Selection) -> tuple[Dataset
     exact = dataset.timing in ("counted", "exact")
     full = all(np.isfinite(values).any() for values in head)
     return dataset, share == 1 or (len(body) > 100 and exact and full)
+
+
+def _unread_time(header: Header) -> str:
+    for column, cell in zip(header.columns, next(iter(header.sample), ()), strict=False):
+        if column.kind == "text" and cell and is_time_name(column.name):
+            return f"{cell[:40]!r} is no time that can be read, as 2024-03-31 14:00:00.01 would be"
+    return ""
+
+
+def _in_stated_zone(dataset: Dataset, above: Sequence[str]) -> Dataset:
+    zone, offset_s = stated_zone(above)
+    if not dataset.local or dataset.epoch_s is None or offset_s is None:
+        return replace(dataset, zone=zone)
+    return replace(dataset, epoch_s=dataset.epoch_s - offset_s, local="")
 
 
 def _check_rows(header: Header, selection: Selection) -> None:
@@ -123,13 +142,24 @@ def _stamped(
     rows = (split(re.sub(chatter or "$^", " ", line), header.separator) for line in lines[:50])
     texts = (" ".join(each[i] for i in stamps) for each in (*rows, row) if len(each) > max(stamps))
     first = next(filter(dates.is_stamp, texts))
-    with closing(_pieces(file, header, _PIECE, lambda words: None)) as pieces:
-        order = dates.date_order(first, (data.decode() for data, _ in pieces), file.name, order)
+    with closing(_pieces(file, header, _HEADS[0], lambda words: None)) as pieces:
+        # Dates change so seldom that the ends of later pieces show them.
+        ends = (data[-500 * bool(at) :] for at, (data, _) in enumerate(pieces))
+        texts = (end[end.find(b"\n") + 1 :].decode(errors="replace") for end in ends)
+        order = dates.date_order(first, texts, file.name, order)
     if np.isnan(start_s := dates.stamp_s(first, order)):
         raise UnreadableError(f"{first!r} is no date in the order {order}; correct --date-order")
     check_start(start_s)
     epoch_s = start_s // 1 if dates.has_date(first) else None
-    return replace(body, stamps=stamps, order=order, epoch_s=epoch_s), first
+    body = replace(body, stamps=stamps, order=order, epoch_s=epoch_s)
+    return replace(body, unpadded=_lacks_leading_zeros(lines[:2000])), first
+
+
+def _lacks_leading_zeros(lines: Sequence[str]) -> bool:
+    """Decimals whose length varies never end in 0, and counts of milliseconds never begin so."""
+    parts = {*re.findall(r":\d\d?:\d\d?[.:_](\d\d+)", "\n".join(lines))}
+    varied = {*map(len, parts)} == {2, 3}
+    return varied and not any(p[0] == "0" for p in parts) and any(p[-1] == "0" for p in parts)
 
 
 def _completed(found: Sequence[int], row: Sequence[str]) -> tuple[int, ...]:

@@ -12,15 +12,17 @@ import polars as pl
 from edge_agent.quantities import plain_unit
 from edge_agent.recordings.clock import is_time_name
 from edge_agent.recordings.dataset import Request, UnreadableError
+from edge_agent.recordings.rates import rates_agree
 from edge_agent.recordings.selection import key
 from edge_agent.recordings.text.cells import REMARK, number, split, sure_marks
 from edge_agent.recordings.text.loggers import Dialect
-from edge_agent.recordings.text.preamble import stated_rate_hz
+from edge_agent.recordings.text.preamble import stated_rates_hz
 from edge_agent.recordings.text.stamps import stamps_s
 from edge_agent.recordings.units import is_unit, split_label
 from edge_agent.signals import Floats, Mask
 
 _BAD, _WORDS = "unreadable row{}, taken as missing values", "line{} of text among its rows"
+_SHORT_MILLISECONDS = re.compile(rb"(:\d\d?:\d\d?[.:_])(\d\d?)(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Body:
     order: str = "dmy"
     epoch_s: float | None = None
     """None if the stamps are only times of day."""
+    unpadded: bool = False
+    """Whether the stamps count milliseconds without leading zeros, so that 00.5 is 5 ms."""
 
 
 class RowParser:
@@ -84,6 +88,8 @@ class RowParser:
     def _tidied(self, data: bytes) -> bytes:
         if chatter := self._body.dialect.chatter:
             data = pl.Series([data.decode()]).str.replace_all(chatter, " ").item().encode()
+        if self._body.unpadded:
+            data = _SHORT_MILLISECONDS.sub(lambda match: match[1] + match[2].zfill(3), data)
         if self._header.separator != " ":
             return data
         letters = np.frombuffer(data.replace(b"\t", b" ").replace(b"\r", b" "), np.uint8)
@@ -205,11 +211,11 @@ class RowParser:
 
     def _check_rate(self, lines: Sequence[str]) -> None:
         stated_hz = self._header.columns[-1].sample_rate_hz
-        rate_hz = stated_rate_hz(lines, self._header.decimal)
-        if stated_hz and rate_hz and rate_hz != stated_hz:
-            raise UnreadableError(
-                f"its rate changes to {rate_hz:g} Hz midway; split the file there"
-            )
+        for rate_hz in stated_rates_hz(lines, self._header.decimal):
+            if stated_hz and not rates_agree(rate_hz, stated_hz):
+                raise UnreadableError(
+                    f"its rate changes to {rate_hz:g} Hz midway; split the file there"
+                )
 
 
 def is_cut(last: str, before: Sequence[str], separator: str) -> bool:
@@ -218,9 +224,9 @@ def is_cut(last: str, before: Sequence[str], separator: str) -> bool:
     def shapes(line: str) -> list[int]:
         return [len(cell.lstrip("+-0123456789")) for cell in split(line, separator)]
 
-    own, rows = shapes(last), [shapes(line) for line in before if re.search(r"\d", line)]
-    if not rows or not re.match(r'[\s,;|"]*[-+.\d]', last):
+    if not re.match(r'[\s,;|"]*[-+.\d]', last):
         return False
+    own, rows = shapes(last), [shapes(line) for line in before if re.search(r"\d", line)]
     rows = [row for row in rows if len(row) >= len(own)]
     if not rows or len(own) < min(map(len, rows)):
         return bool(rows)
