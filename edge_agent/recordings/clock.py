@@ -66,7 +66,8 @@ class Clock:
     """Whether it counts from no date, and so may start again."""
 
     def seconds(self, values: Floats) -> Floats:
-        return (values - self.origin) * self.scale if self.scale != 1 else values - self.origin
+        seconds = values - self.origin
+        return seconds * self.scale if self.scale != 1 else seconds
 
     @property
     def seeks(self) -> bool:
@@ -123,8 +124,8 @@ def _is_clock(column: Column, values: Floats, unnamed: bool) -> bool:
             )
         return column.kind == "stamp" or bool(not 0.3 < falls < 0.7 and np.ptp(values) > 0)
     hinted = seconds_per(column.unit) or re.search(r"^T$|(?i:time|zeit)", column.name)
-    counts = np.mean(np.diff(values) == 1) > 0.9
-    return bool(hinted or (unnamed and not counts)) and is_ramp(values)
+    # Whole numbers that rise by one count the rows.
+    return bool(hinted or (unnamed and np.mean(np.diff(values) == 1) <= 0.9)) and is_ramp(values)
 
 
 def _clock(index: int, column: Column, values: Floats, selection: Selection) -> Clock:
@@ -192,7 +193,7 @@ def find_clocks(
     columns: Sequence[Column], head: Sequence[Floats], selection: Selection
 ) -> list[Clock]:
     """Every column that is a time, judged by its name, its unit and its first values."""
-    known = [values[np.isfinite(values)] for values in head]
+    known = [each if (finite := np.isfinite(each)).all() else each[finite] for each in head]
     if selection.time_column and key(selection.time_column) == "none":
         return []
     if selection.time_column:
@@ -218,6 +219,12 @@ def leading_clock(
     clocks: Sequence[Clock], columns: Sequence[Column], head: Sequence[Floats], selection: Selection
 ) -> Clock:
     """Of clocks that time the same rows, the finest, with the date that any of them has."""
+    best = clocks[0] if len(clocks) == 1 else _finest(clocks, columns, head)
+    values = head[best.index]
+    return _rated(best, columns[best.index], values[np.isfinite(values)], selection.sample_rate_hz)
+
+
+def _finest(clocks: Sequence[Clock], columns: Sequence[Column], head: Sequence[Floats]) -> Clock:
     clocks = [each for each in clocks if each.timing != "unitless"] or clocks
     times_s = {each: (t := each.seconds(head[each.index]))[np.isfinite(t)] for each in clocks}
     moving = [each for each in clocks if np.ptp(times_s[each]) > 0] or clocks
@@ -238,5 +245,4 @@ def leading_clock(
         best = replace(
             best, epoch_s=(dated.epoch_s or 0.0) + shift_s, local=dated.local and "start"
         )
-    values = head[best.index]
-    return _rated(best, columns[best.index], values[np.isfinite(values)], selection.sample_rate_hz)
+    return best

@@ -204,22 +204,22 @@ def _clocks(
 def _timed(track: Track, clock: Clock | None, head: Sequence[Floats], index: int) -> Track:
     if not clock:
         return replace(track, clock=track.sample_rate_hz)
-    times_s = clock.seconds(head[clock.index])
-    timed = np.isfinite(times_s)
+    timed = np.isfinite(head[clock.index])
     track = replace(track, sample_rate_hz=clock.sample_rate_hz, clock=(clock.index,))
     # A slower channel, or one of another node, fills only some of the rows, but does so evenly.
     filled = timed & np.isfinite(head[index])
-    if clock.timing != "unitless" and 20 < filled.sum() < 0.7 * timed.sum():
-        rate_hz = rate_of(times_s[filled])
+    if clock.timing != "unitless" and 20 < np.count_nonzero(filled) < 0.7 * np.count_nonzero(timed):
+        rate_hz = rate_of(clock.seconds(head[clock.index][filled]))
         if rate_hz and not rates_agree(rate_hz, clock.sample_rate_hz or 0):
             timed = filled
             track = replace(
                 track, sample_rate_hz=rate_hz, clock=(clock.index, hash(filled.tobytes()))
             )
-    if not track.sample_rate_hz and len(moments_s := np.unique(times_s[timed])) > 1:
+    times = head[clock.index]
+    if not track.sample_rate_hz and len(moments_s := np.unique(clock.seconds(times[timed]))) > 1:
         usual_hz = 1 / float(np.median(np.diff(moments_s)))
         return replace(track, start_s=float(moments_s[0]), usual_hz=usual_hz)
-    return replace(track, start_s=float(times_s[timed.argmax()]))
+    return replace(track, start_s=float(clock.seconds(times[timed.argmax()])))
 
 
 def _spares(columns: Sequence[Column], head: Sequence[Floats]) -> Iterator[Spare]:

@@ -199,7 +199,8 @@ class Dataset:
                         values[row, np.isin(values[row], _FAILED)] = np.nan
                     if (scale, offset) != (1, 0):
                         values[row] = np.float64(scale) * values[row] + offset
-                if not -_OVERLOAD < values.min() <= values.max() < _OVERLOAD:
+                # The sum of squares is the quickest look at them all.
+                if not np.vdot(values, values) < _OVERLOAD:
                     values[np.abs(values) >= _OVERLOAD] = np.nan
             yield Chunk(values, chunk.start_s, chunk.done, chunk.times_s)
 

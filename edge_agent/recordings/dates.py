@@ -94,7 +94,7 @@ def stamp_s(text: str, order: str = "dmy", since_s: float = 0.0) -> float:
     if re.match(r"(?i)[ap]\.?m", rest):
         hours %= 12
     midnight_s = _midnight_s(day, rest or "Z" * bool(h), order)
-    return midnight_s - since_s + hours * 3600 + minutes * 60 + seconds + float(f"0.{part or 0}")
+    return midnight_s - since_s + hours * 3600 + minutes * 60 + float(f"{seconds}.{part or 0}")
 
 
 def is_stamp(text: str) -> bool:

@@ -66,6 +66,9 @@ def rate_of(times_s: Floats, likely_hz: float | None = None) -> float | None:
     """
     times_s = times_s[np.isfinite(times_s)]
     steps_s = np.diff(times_s)
+    if len(steps_s) and np.ptp(steps_s) < 1e-3 * steps_s[0]:
+        span_s = float(times_s[-1] - times_s[0])
+        return _roundest(len(steps_s) / span_s, float(np.ptp(steps_s)) / span_s, likely_hz)
     moves = np.flatnonzero(steps_s > 0)
     if not len(moves) or np.mean(steps_s < 0) > 0.25:
         return None
@@ -89,7 +92,12 @@ def rate_of(times_s: Floats, likely_hz: float | None = None) -> float | None:
     if shared and np.ptp(steps_s[kept & (steps_s > 0)]) < 1e-6:
         # The row at which a coarse clock ticks is timed to within a sample.
         spread_s = 1 / rate_hz
-    doubt = float(np.clip(spread_s * stretches**0.5 / span_s, 1e-9, 0.01))
+    return _roundest(rate_hz, spread_s * stretches**0.5 / span_s, likely_hz)
+
+
+def _roundest(rate_hz: float, doubt: float, likely_hz: float | None) -> float:
+    """``doubt`` is the share by which the rate may be off."""
+    doubt = min(max(doubt, 1e-9), 0.01)
     if likely_hz and abs(likely_hz / rate_hz - 1) <= max(doubt, 1e-4):
         return likely_hz
     for digits in range(7):

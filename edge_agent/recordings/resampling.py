@@ -125,7 +125,9 @@ class _Grid:
 
     def runs(self, values: Samples, times_s: Floats, done: float) -> Iterator[Run]:
         period_s, first = self._period_s, np.isnan(self._stamp_s)
-        steps_s = np.diff(times_s, prepend=times_s[0] - period_s if first else self._stamp_s)
+        steps_s = np.empty_like(times_s)
+        steps_s[0] = period_s if first else times_s[0] - self._stamp_s
+        np.subtract(times_s[1:], times_s[:-1], out=steps_s[1:])
         self._stamp_s = times_s[-1]
         breaks: Sequence[int] = []
         if not self._steps_are_even(steps_s):
@@ -154,7 +156,9 @@ class _Grid:
             self._due_s, self._tail = float(times_s[0]), (times_s[:0], values[: self._sampled, :0])
         coarse = stray_s > 0.6 * period_s
         start_s, slack_s = self._due_s, stray_s + _JITTER_PERIODS * period_s
-        late_s = np.arange(count) * -period_s + times_s
+        late_s = np.arange(count, dtype=np.float64)
+        late_s *= -period_s
+        late_s += times_s
         worst_s = max(late_s.max() - start_s, start_s - late_s.min())
         if (
             self._steps_are_even(steps_s)

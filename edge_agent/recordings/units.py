@@ -32,8 +32,10 @@ def seconds_per(word: str) -> float | None:
 
 
 def is_unit(word: str, quantities: Sequence[Quantity] = QUANTITIES) -> bool:
-    known = seconds_per(word) or any(quantity.conversion(word) for quantity in quantities)
-    return bool(known or _OTHER.fullmatch(plain_unit(word)))
+    if not (plain := plain_unit(word)):
+        return False
+    known = plain in _SECONDS_PER_UNIT or _OTHER.fullmatch(plain)
+    return bool(known or any(quantity.conversion(word) for quantity in quantities))
 
 
 def split_label(label: str, quantities: Sequence[Quantity] = QUANTITIES) -> tuple[str, str]:

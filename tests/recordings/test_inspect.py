@@ -56,13 +56,13 @@ def test_the_shared_options(tmp_path):
 
 
 def test_the_plain_install_is_enough(tmp_path):
-    """TDMS loads nothing heavy, text only Polars, and another format names its extra."""
+    """TDMS and a little text load nothing heavy, and another format names its extra."""
     (tmp_path / "a.uff").write_text("    -1\n    58\n")
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["pandas", "scipy", "h5py", "pyuff"]))
 from edge_agent.recordings import Playlist
-Playlist(sys.argv[2:3])
+list(Playlist(sys.argv[1:3]).blocks())
 assert "polars" not in sys.modules
 found = Playlist(sys.argv[1:], workers=2)
 print(sum(block.duration_s for block in found.blocks()), *found.problems)

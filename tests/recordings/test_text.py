@@ -56,7 +56,7 @@ def clean(tmp_path):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_spellings(clean, spelling):
+def test_spellings(clean, spelling, either_parser):
     """A file as users save it gives what the clean one gives."""
     clean.write_bytes(SPELLINGS[spelling](clean.read_text()).encode())
     played = Played(clean)
@@ -114,7 +114,7 @@ def test_units(tmp_path, heading, value, unit, converted):
         "%Y-%m-%d,%H:%M:%S.%f",
     ],
 )
-def test_date_spellings(tmp_path, spelling):
+def test_date_spellings(tmp_path, spelling, either_parser):
     """Every spelling of a date gives the same start and rate, across midnight too."""
     header = "date,time,a,b" if "%d,%H" in spelling else "time,a,b"
     played = Played(csv(tmp_path / "a.csv", header, [stamp(t, spelling) for t in TIMES], *VALUES))
@@ -122,7 +122,7 @@ def test_date_spellings(tmp_path, spelling):
     assert played.holds(VALUES)
 
 
-def test_fast_toa5_tables(tmp_path):
+def test_fast_toa5_tables(tmp_path, either_parser):
     """Campbell loggers quote their stamps and NaNs, and leave out a fraction's zeros."""
     header = '"TOA5","Pier"\n"TIMESTAMP","RECORD","a","b"\n"TS","RN","g","g"\n"","","Smp","Smp"'
     times = [f'"{stamp(t).rstrip("0").rstrip(".")}"' for t in TIMES]
@@ -223,7 +223,7 @@ def test_stated_rates(tmp_path, line, mark, rate_hz):
 @pytest.mark.parametrize(
     "row", ["{:.2f};{:,}".format, lambda t, n: f"{t:.2f};{n:_}".replace(".", ",").replace("_", ".")]
 )
-def test_thousands(tmp_path, row):
+def test_thousands(tmp_path, row, either_parser):
     """1,234 is a whole number where the other columns show the comma not to be the decimal mark."""
     counts = np.arange(400) ** 2 % 997 * np.where(np.arange(400) % 300 > 50, 1, 7)
     assert Played(written(tmp_path / "a", ["time;a"], row, TIMES, [counts])).holds([counts])
@@ -241,6 +241,13 @@ def test_a_spoilt_first_row_is_no_title(clean):
     """It is reported like any other, and not taken for part of the header."""
     clean.write_text(clean.read_text().replace("\n0.000000,", "\n0.000000,about ", 1))
     assert "1 unreadable row" in Played(clean).problems[0]
+
+
+def test_a_file_that_has_only_begun(tmp_path):
+    """Two rows under a longer header are a table."""
+    text = "Pier 2, north\nSample rate: 100 Hz\nTime;Deck;Air\ns;mg;°C\n0,00;2;12,5\n0,01;-1,5;\n"
+    (tmp_path / "a").write_bytes(text.encode())
+    assert Played(tmp_path / "a").holds([[0.002, -0.0015]])
 
 
 def test_a_spectrum_is_declined(tmp_path):
@@ -304,7 +311,7 @@ def test_one_column(tmp_path, header, mark):
     assert Played(path, sample_rate_hz=100).holds(VALUES[:1])
 
 
-def test_bad_cells_keep_the_clock(clean):
+def test_bad_cells_keep_the_clock(clean, either_parser):
     """An empty cell is a missing value; a spoilt one, or two rows run together, is reported."""
     lines, values = clean.read_text().split("\n"), VALUES.copy()
     lines[5] = lines[5].rpartition(",")[0] + ","

@@ -68,22 +68,31 @@ class TextFile:
         """
         with self.opened() as (stream, done):
             source: Any = _UntilCut(stream)
-            file = io.TextIOWrapper(source, self._encoding, "replace", newline="")
-            while piece := file.read(size):
-                piece += (rest := file.readline(MAX_LINE))
+            file, rest = io.TextIOWrapper(source, self._encoding, "replace", newline="\n"), b""
+            while data := file.read(size).removeprefix("\ufeff").encode():
+                if b"\n" not in data and b"\r" in data[:-1]:
+                    data = data.replace(b"\r", b"\n")
+                if end := data.rfind(b"\n") + 1:
+                    yield b"".join((rest, memoryview(data)[:end])), done()
+                rest = data[end:] if end else rest + data
                 # A logger that lost power may leave any number of zeros.
-                if len(rest) == MAX_LINE and not piece.endswith("\0"):
+                if len(rest := rest.rstrip(b"\0") + b"\0" * rest.endswith(b"\0")) > MAX_LINE:
                     raise UnreadableError(f"has a line of more than {MAX_LINE} bytes")
-                piece = piece if "\n" in piece else piece.replace("\r", "\n")
-                yield (piece.removeprefix("\ufeff") + "\0" * source.cut).encode(), done()
+            if rest or source.cut:
+                yield rest + b"\0" * source.cut, done()
 
     def head(self, size: int) -> tuple[list[str], float]:
         """The first lines, and what share of the file they are."""
-        data, done = next(self.pieces(size), (b"", 1.0))
+        data, done = b"", 1.0
+        for piece, share in self.pieces(size):
+            # The share of a packed file runs ahead of what has been unpacked.
+            if len(data := data + piece) > (size // 2 if share < 1 else 2 * size):
+                done = min(share, 0.999)
+                break
         if b"\0" in data.rstrip(b"\0")[:1024]:
             raise UnreadableError(NOT_TEXT)
         lines = data.rstrip(b"\0").replace(b"\r", b"").decode().split("\n")
-        return lines, 1.0 if len(data) < size - 3 else done
+        return lines, done
 
 
 @contextmanager

@@ -122,13 +122,15 @@ def _is_filled(line: str) -> bool:
 
 def _separator(lines: Sequence[str], sample: Sequence[str]) -> str:
     """The first separator under which most rows hold numbers."""
-    for separator in SEPARATORS:
+    for separator in (each for each in SEPARATORS if each in "".join(sample)):
         fits = [
             len(row := split(line, separator)) > 1
             and any(cell and kind_of(cell, mark) == "number" for cell in row for mark in ".,")
             for line in sample
         ]
-        likely = 2 * sum(fits) > len(fits) - 2 and any(fits[-6:])
+        # In a file that has only begun, most of the lines are its header.
+        begun = fits[-2:] == [True, True] and len(fits) < _SAMPLE_ROWS and separator != " "
+        likely = begun or (2 * sum(fits) > len(fits) - 2 and any(fits[-6:]))
         if likely and not (separator == "," and _commas_are_decimal(lines, sample)):
             return separator
     return "\t"

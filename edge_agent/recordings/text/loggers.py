@@ -44,6 +44,22 @@ class Dialect:
     """Why a stated rate was not taken."""
 
 
+@dataclass(frozen=True)
+class Body:
+    """What is known of a table's rows."""
+
+    dialect: Dialect
+    above: Sequence[str]
+    """The lines before them, which may come again among them."""
+    stamps: tuple[int, ...] = ()
+    """The columns that together hold a row's date and time. They are read as the first one."""
+    order: str = "dmy"
+    epoch_s: float | None = None
+    """None if the stamps are only times of day."""
+    unpadded: bool = False
+    """Whether the stamps count milliseconds without leading zeros, so that 00.5 is 5 ms."""
+
+
 def dialect_of(name: str, lines: Sequence[str], selection: Selection) -> Dialect:
     if lines[0].startswith("LabVIEW Measurement"):
         return _lvm(lines)

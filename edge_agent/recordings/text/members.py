@@ -77,6 +77,7 @@ def _phyphox_timed(dataset: Dataset, file: TextFile) -> Dataset:
     paused_s = (utc_s - own_s) - (utc_s[0] - own_s[0])
 
     def unpaused(times_s: Floats) -> Floats:
-        return np.add(times_s, paused_s[(np.searchsorted(own_s, times_s, "right") - 1).clip(0)])
+        late_s: Floats = paused_s[(np.searchsorted(own_s, times_s, "right") - 1).clip(0)]
+        return times_s + late_s
 
     return replace(dataset.retimed(lambda: unpaused), epoch_s=float(utc_s[0] - own_s[0]), local="")

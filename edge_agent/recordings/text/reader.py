@@ -30,9 +30,9 @@ from edge_agent.recordings.selection import Selection, listed
 from edge_agent.recordings.text.cells import split
 from edge_agent.recordings.text.files import TextFile
 from edge_agent.recordings.text.header import Header
-from edge_agent.recordings.text.loggers import Dialect, dialect_of, lvm_segments
+from edge_agent.recordings.text.loggers import Body, Dialect, dialect_of, lvm_segments
 from edge_agent.recordings.text.preamble import stated_zone
-from edge_agent.recordings.text.rows import Body, RowParser, is_cut
+from edge_agent.recordings.text.rows import RowParser, is_cut
 
 _HEADS = (1 << 15, 1 << 20)
 _LEAN_PIECE = 1 << 20
@@ -136,12 +136,22 @@ def _stamped(
     found = [index for index, column in enumerate(header.columns) if column.kind == "stamp"]
     if not found or named.lower() == "none":
         return body, ""
-    row = max(header.sample, key=lambda cells: sum(map(dates.is_stamp, cells[: found[-1] + 1])))
+    row = next(
+        (
+            row
+            for row in header.sample
+            if all(dates.is_stamp("".join(row[i : i + 1])) for i in found)
+        ),
+        max(header.sample, key=len),
+    )
     found.sort(key=lambda i: (not header.columns[i].is_called(named), -len(row[i])))
     stamps = _completed(found, row)
     rows = (split(re.sub(chatter or "$^", " ", line), header.separator) for line in lines[:50])
     texts = (" ".join(each[i] for i in stamps) for each in (*rows, row) if len(each) > max(stamps))
-    first = next(filter(dates.is_stamp, texts))
+    if not (first := next(filter(dates.is_stamp, texts), "")):
+        raise UnreadableError(
+            "its columns of dates and times do not fit together; give --time-column"
+        )
     with closing(_pieces(file, header, _HEADS[0], lambda words: None)) as pieces:
         # Dates change so seldom that the ends of later pieces show them.
         ends = (data[-500 * bool(at) :] for at, (data, _) in enumerate(pieces))
