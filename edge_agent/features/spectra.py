@@ -15,25 +15,28 @@ Spectra = NDArray[np.complex64]
 MAX_FFT = 1 << 22
 MAX_BINS = 2048
 _TINY = np.float32(1e-30)
-_SMOOTHED_AT_ONCE = 64
+_SMOOTHED_AT_ONCE = 32
 
 
 def z_score(samples: Samples) -> tuple[Samples, Samples]:
     """Each row at mean 0 and variance 1, and its standard deviation before that."""
     n = samples.shape[-1]
     centred = samples - samples.sum(axis=-1, keepdims=True) / np.float32(n)
-    level = np.sqrt(np.einsum("...i,...i", centred, centred) / np.float32(n))
-    centred /= level[..., None] + _TINY
+    level = np.sqrt(np.vecdot(centred, centred) / np.float32(n))
+    centred *= 1 / (level[..., None] + _TINY)
     return centred, level
+
+
+def _sliding(rows: Samples, length: int) -> Samples:
+    """``sliding_window_view`` of rows in C order, without checks that outlast a window's copy."""
+    shape = (*rows.shape[:-1], rows.shape[-1] - length + 1, length)
+    return np.ndarray(shape, rows.dtype, rows, 0, (*rows.strides, rows.itemsize))
 
 
 def segments_of(rows: Samples, starts: NDArray[np.intp], length: int) -> Samples:
     """A copy (..., starts, length) of the stretches of (..., n) that begin there."""
-    flat = np.ascontiguousarray(rows).reshape(-1)
-    # As ``sliding_window_view``, whose checks take longer than the copy.
-    every = np.ndarray((len(flat) - length + 1, length), flat.dtype, flat, 0, 2 * flat.strides)
-    firsts = np.arange(0, len(flat), rows.shape[-1]).reshape(*rows.shape[:-1], 1)
-    return np.asarray(every[firsts + starts])
+    firsts = np.arange(0, rows.size, rows.shape[-1]).reshape(*rows.shape[:-1], 1)
+    return np.asarray(_sliding(np.ascontiguousarray(rows).reshape(-1), length)[firsts + starts])
 
 
 def padded_rfft(rows: Samples, n_fft: int) -> Spectra:
@@ -51,33 +54,39 @@ def bins_within(band_hz: tuple[float, float], sample_rate_hz: float, n_fft: int)
     return slice(math.ceil(band_hz[0] / step_hz - 1e-6), last + 1)
 
 
-def in_phase(subscripts: str, first: Spectra, second: Spectra) -> Samples:
-    """The real part of ``einsum(first, conj(second))``, which must keep the last axis."""
-    sums: Samples = np.einsum(subscripts, first.view(np.float32), second.view(np.float32))
-    return sums[..., ::2] + sums[..., 1::2]
-
-
-def smoothing(bins: int, width: float) -> Samples:
-    """A Gaussian mean along the last axis, as a matrix to multiply by."""
-    if bins > MAX_BINS:
-        raise ValueError(f"a spectrum has {bins} bins, and the most is {MAX_BINS}")
-    distance = np.subtract.outer(np.arange(bins), np.arange(bins)) / width
-    weights = np.exp(-0.5 * distance**2) * (np.abs(distance) < 4)
-    return np.asarray(weights / weights.sum(axis=0), np.float32)
+def power_of(spectra: Spectra) -> Samples:
+    power: Samples = np.abs(spectra)
+    return np.square(power, out=power)
 
 
 class Smoother:
-    """Multiplies (rows, bins) by ``smoothing``, leaving out the zeros that are most of it."""
+    """A Gaussian mean along the bins of (rows, bins), a few bins at a time by one small matrix."""
 
     def __init__(self, bins: int, width: float) -> None:
-        matrix, reach = smoothing(bins, width), math.ceil(4 * width)
-        self._blocks = []
-        for own in np.array_split(np.arange(bins), max(1, bins // _SMOOTHED_AT_ONCE)):
-            near = slice(max(0, own[0] - reach), own[-1] + reach)
-            self._blocks.append((near, matrix[near].take(own, axis=1)))
+        if bins > MAX_BINS:
+            raise ValueError(f"a spectrum has {bins} bins, and the most is {MAX_BINS}")
+        self._reach = reach = min(math.ceil(4 * width) - 1, bins)
+        own = np.arange(_SMOOTHED_AT_ONCE)
+        distance = np.subtract.outer(np.arange(-reach, len(own) + reach), own) / width
+        self._weights = (np.exp(-0.5 * distance**2) * (np.abs(distance) < 4)).astype(np.float32)
+        self._padded = bins + -bins % len(own) + 2 * reach
+        self._scales = 1 / self._sums(np.ones((1, bins), np.float32))
+
+    def _sums(self, rows: Samples) -> Samples:
+        count, bins = rows.shape
+        padded = np.zeros((count, self._padded), np.float32)
+        padded[:, self._reach : self._reach + bins] = rows
+        near = _sliding(padded, len(self._weights))[:, ::_SMOOTHED_AT_ONCE]
+        sums = np.ascontiguousarray(near).reshape(-1, len(self._weights)) @ self._weights
+        return sums.reshape(count, -1)[:, :bins]
 
     def __call__(self, rows: Samples) -> Samples:
-        return np.concatenate([rows[:, near] @ block for near, block in self._blocks], axis=1)
+        return np.asarray(self._sums(rows) * self._scales, np.float32)
+
+
+def smoothing(bins: int, width: float) -> Samples:
+    """What a ``Smoother`` does, as a matrix to multiply by."""
+    return Smoother(bins, width)(np.eye(bins, dtype=np.float32))
 
 
 class TimeFeatures(Features):

@@ -5,6 +5,7 @@ more than the bridge. The signal is therefore levelled in time, and each segment
 frequency, by gains that all channels share. Peaks and mode shapes are left as they are.
 """
 
+from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -17,14 +18,15 @@ from edge_agent.features.spectra import (
     Segments,
     Smoother,
     Spectra,
-    in_phase,
+    power_of,
     smoothing,
     z_score,
 )
 from edge_agent.section import Section
-from edge_agent.signals import Samples
+from edge_agent.signals import Mask, Samples
 
 _TINY = np.float32(1e-12)
+_LOST = np.complex64(complex(np.nan, np.nan))
 _LEVELLING_BINS = (3.0, 3.6, 7.0)
 _ENERGY_WEIGHTS = np.array([1, 3, 4, 3, 1]) / 12
 
@@ -58,10 +60,22 @@ class _Scale(NamedTuple):
 
     spectra: Spectra
     """(channels, segments, bins)"""
-    levelled: Spectra
-    """The same, with a gain for each segment and bin that levels the power."""
     power: Samples
-    """(channels, bins): the mean with that gain."""
+    gains: Samples
+    """(segments, bins): what levels the power, and takes its mean over the segments."""
+
+    def levelled_power(self) -> Samples:
+        """(channels, bins)"""
+        return np.asarray(np.einsum("csb,sb->cb", self.power, self.gains) + _TINY)
+
+    def cross_spectra(self) -> Spectra:
+        """(channels, channels, bins), levelled."""
+        by_bin = np.ascontiguousarray(self.spectra.transpose(2, 0, 1))
+        # One product of real numbers both levels and conjugates.
+        factors = np.multiply(self.gains.T, np.complex64(1 - 1j), order="C").view(np.float32)
+        weighted = (by_bin.view(np.float32) * factors[:, None]).view(np.complex64)
+        products = by_bin @ weighted.swapaxes(1, 2)
+        return np.ascontiguousarray(products.transpose(1, 2, 0))
 
 
 class _Steadier:
@@ -128,18 +142,16 @@ class Analysis:
 
     def _scale(self, steadied: Samples, number: int) -> _Scale:
         spectra = self._transforms[number](steadied)
-        background = self._smooth[number](in_phase("csb,csb->sb", spectra, spectra))
-        gains = 1 / np.sqrt(background / np.float32(len(spectra)) + _TINY)
-        # The same gain for the real and the imaginary part, which is quicker than a complex one.
-        both = (gains * np.complex64(1 + 1j)).view(np.float32)
-        levelled = (spectra.view(np.float32) * both).view(np.complex64)
-        return _Scale(spectra, levelled, _mean_power(levelled) + _TINY)
+        power = power_of(spectra)
+        channels, segments, _ = power.shape
+        background = self._smooth[number](power.sum(axis=0))
+        return _Scale(
+            spectra, power, np.float32(channels / segments) / (background + channels * _TINY)
+        )
 
     def cross_spectra(self, samples: Samples) -> Samples:
         """The real part (bins, channels, channels) at the middle resolution."""
-        spectra = self._scale(self._steadied(samples), 1).levelled.transpose(2, 0, 1)
-        products: Samples = (spectra @ spectra.conj().swapaxes(1, 2)).real / spectra.shape[2]
-        return products
+        return self._scale(self._steadied(samples), 1).cross_spectra().real.transpose(2, 0, 1)
 
     def parts(self, samples: Samples) -> dict[str, Samples]:
         """The features in named, flat parts. A channel of NaN is lost."""
@@ -149,7 +161,7 @@ class Analysis:
         whole = alive.all()
         steadied = self._steadied(samples if whole else samples[alive])
 
-        def every_row(values: NDArray[Any]) -> NDArray[Any]:
+        def every_row(values: Samples) -> Samples:
             if whole:
                 return values
             full = np.full((len(alive), *values.shape[1:]), np.nan, values.dtype)
@@ -157,30 +169,29 @@ class Analysis:
             return full
 
         # Each scale is finished before the next begins, while it is still in the CPU's cache.
-        coarse = self._scale(steadied, 0)
-        coarse_power, spectra = every_row(coarse.power), every_row(coarse.levelled)
-        along = _coherence(spectra, spectra, coarse_power)
-        across = _coherence(spectra, spectra * np.complex64(1j), coarse_power)
-        del coarse, spectra
-        fine_logs = np.log(every_row(self._scale(steadied, 2).power))
+        coarse_power, coarse_coherence = _coherence(self._scale(steadied, 0).cross_spectra(), alive)
+        fine_logs = np.log(every_row(self._scale(steadied, 2).levelled_power()))
         middle = self._scale(steadied, 1)
-        spectra, sharpened = every_row(middle.levelled), np.square(coarse_power)
-        parts = {
-            "spectrum": _centred_logs(every_row(_mean_power(middle.spectra) + _TINY)),
+        plain = every_row(middle.power.sum(axis=1) / np.float32(middle.power.shape[1]) + _TINY)
+        cross = middle.cross_spectra()
+        middle_power, middle_coherence = _coherence(cross, alive)
+        sharpened = np.square(coarse_power)
+        parts: dict[str, NDArray[Any]] = {
+            "spectrum": _centred_logs(plain),
             "coarse": _centred_logs(coarse_power),
             "fine": fine_logs - self._smooth[2](fine_logs),
             "slopes": (sharpened @ self._local_moment) / (sharpened @ self._local),
-            "in_phase": _coherence(spectra, spectra, every_row(middle.power)),
-            "quadrature": across,
-            "coherent": np.square(along) + np.square(across),
+            "in_phase": middle_coherence.real,
+            "quadrature": coarse_coherence.imag,
+            "coherent": power_of(coarse_coherence),
         }
         if len(self._weights):
             weights = self._weights[:, alive]
-            summed = weights @ middle.levelled.view(np.float32).reshape(len(steadied), -1)
-            modal = summed.view(np.complex64).reshape(len(weights), *middle.levelled.shape[1:])
-            parts["modes"] = self._centres(_mean_power(modal))
+            pairs = (weights[:, :, None] * weights[:, None]).reshape(len(weights), -1)
+            modal = pairs @ cross.reshape(pairs.shape[1], -1).view(np.float32)
+            parts["modes"] = self._centres(modal[:, ::2])
             # These hold where a sensor has been mounted the other way round.
-            parts["modes_unsigned"] = self._centres(np.square(weights) @ middle.power)
+            parts["modes_unsigned"] = self._centres(np.square(weights) @ middle_power[alive])
         if self._magnitudes:
             parts["magnitudes"] = every_row(self._magnitudes(samples[alive]))
         parts["lost"] = ~alive
@@ -188,12 +199,8 @@ class Analysis:
 
     def _centres(self, power: Samples) -> Samples:
         weights = np.square(power, dtype=np.float64) * self._bands + 1e-60
-        centres: Samples = (weights * self._offsets).sum(axis=1) / weights.sum(axis=1)
+        centres: Samples = np.vecdot(weights, self._offsets) / weights.sum(axis=1)
         return centres
-
-
-def _mean_power(spectra: Spectra) -> Samples:
-    return in_phase("csb,csb->cb", spectra, spectra) / np.float32(spectra.shape[1])
 
 
 def _centred_logs(power: Samples) -> Samples:
@@ -202,17 +209,19 @@ def _centred_logs(power: Samples) -> Samples:
     return logs
 
 
-def _coherence(spectra: Spectra, others: Spectra, power: Samples) -> Samples:
-    """Its real part, for every pair; among many channels, for those listed near each other.
+@cache
+def _pairs(channels: int) -> NDArray[np.intp]:
+    """(2, pairs): all of them; among many channels, those that are listed near each other."""
+    pairs = np.array(np.triu_indices(channels, 1))
+    return pairs[:, pairs[1] - pairs[0] <= (5 if channels <= 6 else 2)]
 
-    With ``others`` a quarter turn ahead of ``spectra``, it is the imaginary part.
-    """
-    channels, segments, bins = spectra.shape
-    reach = 5 if channels <= 6 else 2
-    scale = 1 / np.sqrt((power + np.float32(1e-3)) * segments)
-    rows = [np.zeros((0, bins), np.float32)]
-    for first in range(channels - 1):
-        near = slice(first + 1, first + 1 + reach)
-        products = in_phase("sb,csb->cb", spectra[first], others[near])
-        rows.append(products * (scale[first] * scale[near]))
-    return np.concatenate(rows)
+
+def _coherence(cross: Spectra, alive: Mask) -> tuple[Samples, Spectra]:
+    """Each channel's power and each pair's coherence, NaN where a channel is not ``alive``."""
+    if len(cross) < len(alive):
+        known, cross = cross, np.full((len(alive), len(alive), cross.shape[2]), _LOST)
+        cross[np.ix_(alive, alive)] = known
+    power = np.ascontiguousarray(cross.diagonal().real.T) + _TINY
+    first, second = _pairs(len(alive))
+    scale = 1 / np.sqrt(power + np.float32(1e-3))
+    return power, cross[first, second] * (scale[first] * scale[second])

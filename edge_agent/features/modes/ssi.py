@@ -19,7 +19,7 @@ from edge_agent.signals import Floats, Samples
 
 Complexes = NDArray[np.complex128]
 
-_SEGMENTS_AT_ONCE = 56
+_SEGMENTS_AT_ONCE = 128
 """Bounds the memory, and the rounding of float32 sums."""
 _TAPER = np.hanning(13) / np.hanning(13).sum()
 _RIDGE = 1e-5
@@ -55,7 +55,7 @@ def _correlations(samples: Samples, weights: Samples, lags: int) -> tuple[Floats
         np.fft.rfft(segments, norm="ortho", out=lines.transpose(1, 2, 0))
         return lines
 
-    cross = np.zeros((2, length // 2 + 1, channels, channels), complex)
+    cross = np.zeros((2, length // 2 + 1, channels, channels), np.complex64)
     for start in range(0, n, _SEGMENTS_AT_ONCE * hop):
         starts = np.arange(0, min(n - start, _SEGMENTS_AT_ONCE * hop), hop)
         padded = np.zeros((channels + 1, starts[-1] + length), np.float32)
@@ -71,7 +71,8 @@ def _correlations(samples: Samples, weights: Samples, lags: int) -> tuple[Floats
         cross[1] += np.vecdot(spectra(segments)[:, None], rooted[:, :, None])
         segments *= roots
         cross[0] += np.vecdot(spectra(segments)[:, None], plain[:, :, None])
-    earlier, both = np.fft.irfft(cross, axis=1, norm="forward")[:, :lags] / n
+    sums = np.fft.irfft(cross, axis=1, norm="ortho")[:, :lags]
+    earlier, both = sums.astype(float) * (length**0.5 / n)
     return earlier, both
 
 
@@ -82,7 +83,7 @@ def _quietness(samples: Samples, reach: int) -> tuple[Samples, float]:
     whole = len(power) - len(power) % hop
     coarse = power[:whole].reshape(-1, hop) @ np.full(hop, 1 / hop, np.float32)
     if whole < len(power):
-        coarse = np.append(coarse, power[whole:].mean())
+        coarse = np.concatenate([coarse, power[whole:].sum(keepdims=True) / (len(power) - whole)])
     smooth = np.convolve(_extended(coarse, len(_TAPER) // 2), _TAPER, "valid")
     # Levelled fully, a hammer blow would count no more than the silence after it, and a mode's own
     # swelling and fading would read as damping.
@@ -105,6 +106,17 @@ def medians(rows: Floats) -> Floats:
     return np.asarray(ordered[..., count // 2] + ordered[..., (count - 1) // 2]) / 2
 
 
+def _lower_inverse(matrix: NDArray[Any]) -> Floats:
+    """Of a lower triangular matrix, by halves, as NumPy's own inverse makes no use of the zeros."""
+    if (half := len(matrix) // 2) < 16:
+        return np.asarray(np.linalg.inv(matrix), float)
+    inverse = np.zeros_like(matrix)
+    inverse[:half, :half] = first = _lower_inverse(matrix[:half, :half])
+    inverse[half:, half:] = last = _lower_inverse(matrix[half:, half:])
+    inverse[half:, :half] = -last @ matrix[half:, :half] @ first
+    return inverse
+
+
 class Subspace:
     """The factored block Hankel matrix of (channels, n) samples with no mean."""
 
@@ -123,7 +135,7 @@ class Subspace:
             return blocks.transpose(0, 2, 1, 3).reshape(size, size)
 
         future = np.linalg.cholesky(matrix(near[apart + block_rows - 1]))
-        whitening = np.linalg.inv(future)
+        whitening = _lower_inverse(future)
         # Each step replaces the last, as these matrices are most of the memory used. The past's
         # covariance is the future's with its blocks reversed, so one whitening serves both.
         square = whitening @ matrix(lagged[apart + block_rows])
