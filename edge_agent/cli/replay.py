@@ -1,5 +1,6 @@
 """``edge-agent replay``."""
 
+import gc
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,6 +43,8 @@ def replay(
     selection: "Selection",
 ) -> None:
     """Judge recorded files as a gateway would have."""
+    # Imports make many objects that stay, and searching them for garbage slows the start.
+    gc.set_threshold(50_000)
     import edge_agent
     from edge_agent.cli.progress import progress_bar
     from edge_agent.logs import log_to_stderr

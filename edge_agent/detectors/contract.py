@@ -81,6 +81,8 @@ class Finding:
     """Set on the first finding of an armed baseline, and whenever it has changed."""
     ago_s: float = 0.0
     """How long before the end of a stream's block this became true."""
+    noticed_ago_s: float = 0.0
+    """How long before that end the detector could tell, if its spec says ``any_length``."""
     evidence: tuple[SavedState, Block] | None = None
     """From a detector that keeps its own: its state before its latest alarm, and the samples."""
 
@@ -99,6 +101,8 @@ class StreamSpec:
 
     Otherwise they come in frames of up to ten seconds, with NaN for a sensor that is in doubt.
     """
+    any_length: bool = False
+    """With ``at_once``: a replay may give minutes in one block, where others get ten seconds."""
 
 
 class _Detector(Protocol):

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -55,7 +56,11 @@ class Intake:
         self._source, self._elsewhere, self._own = source, elsewhere, set(layout.slow_names)
         self._windowed = [each for each in detectors if isinstance(each, WindowDetector)]
         streams = [each for each in detectors if not isinstance(each, WindowDetector)]
-        self._at_once = [each for each in streams if each.spec.at_once]
+        at_once = [each for each in streams if each.spec.at_once]
+        self._at_once = [each for each in at_once if not each.spec.any_length]
+        self._by_block = [each for each in at_once if each.spec.any_length]
+        self._noticed: list[tuple[int, Found]] = []
+        """Their findings that are still to take their turn, each with its count."""
         self._framed = [each for each in streams if not each.spec.at_once]
         self._beside = layout.beside(layouts).slow_names[len(layout.slow) :]
         self.trails: dict[str, Trail[Block]] = {
@@ -100,6 +105,7 @@ class Intake:
             self._stored.append((start, timeline.count, block.time_s, block.recording_s))
         if broken:
             steps.append(Resumed(self._moment(self._checked), block.gap_s or 0.0))
+        self._feed_block(block)
         while (at := self._next_due()) <= timeline.count:
             self._read(at, steps)
         self._stream(timeline.count, steps)
@@ -161,7 +167,7 @@ class Intake:
         self._feed_frame(at, steps)
         nothing = np.empty((len(self.layout.channels), 0), np.float32)
         end = Block(nothing, timeline.sample_rate_hz, timeline.time_s(at))
-        for detector in self._at_once:
+        for detector in (*self._by_block, *self._at_once):
             self._feed(detector, end, at, steps)
         if self._metered < at:
             self._meter(at)
@@ -185,7 +191,21 @@ class Intake:
             return known
         return self.timeline.block(start, stop)
 
+    def _feed_block(self, block: Block) -> None:
+        count = self.timeline.count
+        # An empty block would say that the data has ended.
+        for detector in self._by_block if block.samples.size else ():
+            with blaming(detector.name):
+                findings = detector.feed(block)
+            for finding in findings:
+                noticed = count - round(finding.noticed_ago_s * block.sample_rate_hz)
+                found = Found(self._moment(count, finding.ago_s), detector, finding)
+                self._noticed.append((noticed, found))
+        self._noticed.sort(key=itemgetter(0))
+
     def _stream(self, at: int, steps: list[Step], frame: Block | None = None) -> None:
+        while self._noticed and self._noticed[0][0] <= at:
+            steps.append(self._noticed.pop(0)[1])
         start, self._streamed = self._streamed, at
         if self._at_once and start < at:
             block = self._stretch(start, at, frame)

@@ -1,7 +1,7 @@
 """What passes from the pipeline's first half to its second."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from edge_agent.checkpoints import SavedState
 from edge_agent.detectors.contract import Concern, Finding, StreamDetector, WindowDetector
@@ -12,8 +12,7 @@ Frames = tuple[SavedState, tuple[Block, ...]]
 """The latest raw frames, and the state of whatever judged them before the first."""
 
 
-@dataclass(frozen=True)
-class Moment:
+class Moment(NamedTuple):
     """A point in one source's data."""
 
     time_s: float

@@ -86,7 +86,7 @@ class LevelMeter:
         """A sampled channel counts only in the pieces where it has no missing value."""
         swings, self._waiting = np.array(self._waiting, np.float32), []
         length = swings.shape[2]
-        swings -= swings.sum(axis=2, keepdims=True) / np.float32(length)
+        swings -= swings @ np.full((length, 1), 1 / length, np.float32)
         energies = np.vecdot(swings, swings)
         whole = np.isfinite(energies)
         self._energy += energies.sum(axis=0, where=whole)

@@ -115,26 +115,26 @@ class Accelerometers:
 
     @np.errstate(all="ignore")
     def doubts(self, frame: Survey) -> list[Doubt | None]:
-        samples, centred, moments, parts, highs, lows, means, *_ = frame
-        powers = [sum(row) / len(row) for row in parts]
-        doubts = self._dead(frame, powers)
+        centred, means, powers = frame.centred, frame.means, frame.powers
+        doubts = self._dead(frame)
         overloaded = self._clipped(frame, doubts)
         typical = [level.typical_power for level in self._levels]
-        lasts = [row[-1] for row in parts]
-        hums = self._hum.humming(frame.mains, frame.mains_powers, powers, lasts, typical)
+        hums = self._hum.humming(
+            frame.mains, frame.mains_powers, powers, frame.last_powers, typical
+        )
         repeating = self._repeats.check(frame.runs, frame.fingerprints)
         for row, level in enumerate(self._levels):
             mean, power = means[row], powers[row]
             if doubts[row] or row in overloaded or not power:
                 level.mean = None
                 continue
-            peak = max(highs[row] - mean, mean - lows[row]) ** 2
-            sharp = peak > self._crest**2 * power and peak > _SPIKE_RMS**2 * level.typical_power
+            bar = max(self._crest**2 * power, _SPIKE_RMS**2 * level.typical_power) ** 0.5
+            sharp = frame.highs[row] - mean > bar or mean - frame.lows[row] > bar
             found = (
                 _REPEATING if repeating[row] else None,
-                level.collapse(moments[row], parts[row]),
+                level.collapse(frame, row),
                 _SPIKES if sharp and _has_own_spike(centred, row) else None,
-                level.drift(samples[row], mean, power, self._frame_s),
+                level.drift(frame, row, self._frame_s),
                 hums.get(row),
             )
             if any(found):
@@ -148,8 +148,9 @@ class Accelerometers:
         weighed = zip(doubts, self._sensitivity.responses, strict=True)
         return [doubt or response.doubt(self._ignored) for doubt, response in weighed]
 
-    def _dead(self, frame: Survey, powers: list[float]) -> list[Doubt | None]:
-        samples, highs, lows = frame.samples, frame.highs, frame.lows
+    def _dead(self, frame: Survey) -> list[Doubt | None]:
+        """It also sets the power of a row that never moves to 0, from its rounding error."""
+        samples, highs, lows, powers = frame.samples, frame.highs, frame.lows, frame.powers
         doubts: list[Doubt | None] = [None] * len(powers)
         for row, level in enumerate(self._levels):
             if not highs[row] - lows[row] + powers[row] < _MOST_POWER:

@@ -50,14 +50,14 @@ class HumCheck:
         phasors: Samples,
         totals: list[float],
         powers: list[float],
-        last_powers: list[float],
+        last_powers: list[list[float]],
         typical_powers: list[float],
     ) -> dict[int, Doubt]:
-        """By row; one with NaN has no hum. ``last_powers`` are of each row's last moment."""
+        """By row; one with NaN has no hum. ``last_powers`` are of each row's last moments."""
         # Hum lasts to the end of a frame, so most frames need no closer look.
         rows = zip(last_powers, typical_powers, self.phasors, strict=True)
         if self._rate_hz < _LOWEST_RATE_HZ or not any(
-            2 * last >= _LEAST_SHARE * typical or before for last, typical, before in rows
+            2 * last[-1] >= _LEAST_SHARE * typical or before for last, typical, before in rows
         ):
             return {}
         found = {}

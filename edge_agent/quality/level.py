@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from edge_agent.quality.episode import Doubt
+from edge_agent.quality.survey import Survey
 from edge_agent.quality.waveform import is_step
-from edge_agent.signals import Samples
 
 _WARM_UP_FRAMES = 3
 _MEMORY_S = 86_400.0
@@ -63,19 +63,16 @@ class Level:
     resolution: float = 0.0
     """The converter's step, where that is as large as the signal."""
 
-    def collapse(self, moments: Samples, powers: list[float]) -> Doubt | None:
-        """Vibration dies away, down to the sensor's own noise. A failing sensor drops at once.
-
-        ``moments`` is the frame in equal parts, and ``powers`` are theirs.
-        """
+    def collapse(self, frame: Survey, row: int) -> Doubt | None:
+        """Vibration dies away, down to the sensor's own noise. A failing sensor drops at once."""
         if self.coarse or self.resting:
             return None
         last = self.last_powers
-        if min(powers) >= self.floor_power > 0:
-            self.muted, self.last_powers = False, (last + powers)[-2:]
+        if frame.least_powers[row] >= self.floor_power > 0:
+            self.muted, self.last_powers = False, (last + frame.last_powers[row])[-2:]
             return None
         # A zero that moves within the frame would hide a dead input.
-        powers = [*last, *moments.var(axis=1).tolist()]
+        powers = [*last, *frame.moments[row].var(axis=1).tolist()]
         self.last_powers = powers[-2:]
         floor = self.floor_power or max(powers)
         if self.muted and min(powers[2:]) < floor / _UNDER_FLOOR**2:
@@ -91,8 +88,9 @@ class Level:
         self.floor_power = floor
         return QUIET if self.muted else None
 
-    def drift(self, row: Samples, mean: float, power: float, frame_s: float) -> Doubt | None:
+    def drift(self, frame: Survey, row: int, frame_s: float) -> Doubt | None:
         """Where the zero lies does not matter, only whether its motion drowns the vibration."""
+        mean = frame.means[row]
         step = 0.0 if self.mean is None else mean - self.mean
         last_step, self.mean, self.step, self.bend = self.step, mean, step, step - self.step
         pace = step if frame_s >= _SHORTEST_PACE_S else step * _SHORTEST_PACE_S / frame_s
@@ -102,14 +100,14 @@ class Level:
         if pace**2 < _DRIFT_SHARE * self.typical_power or step * last_step <= 0:
             self.drifting = 0
         # A frame that is loud enough to move its own mean counts neither way.
-        elif 10 * step**2 > power:
+        elif 10 * step**2 > frame.powers[row]:
             # Slow motion of the structure bends, and a drift goes straight on.
             straight = abs(self.bend) < _STRAIGHT * abs(step) + _MEAN_ERROR * self.usual_rms
             self.drifting = self.drifting + 1 if straight else 0
         if self.drifting >= _DRIFT_FRAMES:
             seen = f"moves its zero by {step:.2g} a frame, against an RMS of {self.usual_rms:.2g}"
             return Doubt("drift", seen, _ZERO_ADVICE)
-        if abs(step) > _JUMP_RMS * self.usual_rms and is_step(row):
+        if abs(step) > _JUMP_RMS * self.usual_rms and is_step(frame.samples[row]):
             return Doubt("drift", "has a zero that jumps", _ZERO_ADVICE)
         return None
 

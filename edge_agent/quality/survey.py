@@ -24,7 +24,11 @@ class Survey(NamedTuple):
     centred: Samples
     moments: Samples
     """(channels, moments, n): ``centred`` in equal parts."""
-    moment_powers: list[list[float]]
+    powers: list[float]
+    least_powers: list[float]
+    """Of the quietest moment."""
+    last_powers: list[list[float]]
+    """Of the last two moments, or of the only one."""
     highs: list[float]
     lows: list[float]
     means: list[float]
@@ -60,14 +64,15 @@ def survey(frames: Samples, hum: HumCheck) -> list[Survey]:
     centred = frames - means[:, :, None]
     parts = max(1, min(_MOMENTS, length // _SHORTEST_MOMENT))
     moments = centred[:, :, : length - length % parts].reshape(count, channels, parts, -1)
-    powers = np.vecdot(moments, moments) / np.float32(length // parts)
+    each_power = np.vecdot(moments, moments) / np.float32(length // parts)
+    powers = each_power @ _averager(parts), each_power.min(axis=2), each_power[:, :, -2:]
     flat, repeats = frames.reshape(-1), np.empty(frames.shape, bool)
     np.equal(flat[1:], flat[:-1], out=repeats.reshape(-1)[1:])
     repeats[:, :, 0] = False
     holding = _at_least(repeats, (length - 1) / 4) | repeats[:, :, -1]
     at_ends = (frames == extremes[0, :, :, None]) | (frames == extremes[1, :, :, None])
     crowded = _at_least(at_ends, least_pile(length) + 1)
-    figures = (each.tolist() for each in (powers, *extremes, means, holding, crowded))
+    figures = (each.tolist() for each in (*powers, *extremes, means, holding, crowded))
     return list(
         map(
             Survey,

@@ -9,9 +9,6 @@ from edge_agent.detectors.impact.trigger import Impact, ImpactTrigger
 from edge_agent.messages import SEVERITIES, AlarmType
 from edge_agent.signals import CALIBRATION, Block, Layout
 
-# Longer than any waveform. The bound matters only if the wall clock has stepped since a strike.
-_LONGEST_S = 200.0
-
 
 class ImpactDetector:
     """A ``StreamDetector`` that waits for no frame, and says nothing of health."""
@@ -19,12 +16,11 @@ class ImpactDetector:
     armed, vouches = True, False
 
     def __init__(self, name: str, layout: Layout, settings: ImpactSettings) -> None:
-        self.name, self.spec = name, StreamSpec(layout.names, at_once=True)
+        self.name, self.spec = name, StreamSpec(layout.names, at_once=True, any_length=True)
         self._layout, self._settings, self._rate_hz = layout, settings, layout.sample_rate_hz
         self._trigger = ImpactTrigger(layout, self._rate_hz, settings)
         self._first: Impact | None = None
         """A strike whose waveform is still being kept."""
-        self._before: SavedState = {}
         self._was_reset = False
 
     def feed(self, block: Block) -> list[Finding]:
@@ -35,32 +31,31 @@ class ImpactDetector:
             self._trigger = ImpactTrigger(self._layout, self._rate_hz, self._settings)
             self.restore(learned)
         impacts += self._trigger.feed(block) if block.samples.size else self._trigger.finish()
-        end_s = block.time_s + block.duration_s
-        return [self._finding(impact, end_s) for impact in impacts]
+        return [self._finding(impact, block.sample_rate_hz) for impact in impacts]
 
-    def _finding(self, impact: Impact, end_s: float) -> Finding:
+    def _finding(self, impact: Impact, rate_hz: float) -> Finding:
         first, wave = self._first, impact.waveform
         concerns: tuple[Concern, ...] = (
             Concern("impact", impact.severity, impact.explanation, anew=first is None),
         )
         evidence = None
         if first is None:
-            self._first, self._before, self._was_reset = impact, self.save(), False
+            self._first, self._was_reset = impact, False
         elif self._was_reset and SEVERITIES.index(impact.severity) <= SEVERITIES.index(
             first.severity
         ):
             concerns = ()
         if wave:
             block = Block(wave.samples, wave.sample_rate_hz, wave.time_s - wave.duration_s)
-            self._first, evidence = None, (self._before, block)
-        ago_s = min(max(end_s - impact.time_s, 0.0), _LONGEST_S)
+            self._first, evidence = None, (impact.before, block)
         return Finding(
             "unknown",
             "unknown",
             impact.explanation,
             math.inf,
             concerns=concerns,
-            ago_s=ago_s,
+            ago_s=impact.onset_ago / rate_hz,
+            noticed_ago_s=impact.noticed_ago / rate_hz,
             evidence=evidence,
         )
 

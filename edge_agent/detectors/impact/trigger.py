@@ -6,7 +6,7 @@ samples were cut into blocks.
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -47,6 +47,11 @@ class Impact:
     peak_g: float
     severity: Severity
     explanation: str
+    onset_ago: int
+    noticed_ago: int
+    """Samples from its onset, and from this report, to the end of what has been fed."""
+    before: SavedState
+    """What had been learned of the traffic when it struck."""
     waveform: Window | None = None
     """Every channel's raw samples before and after it; None in the first report."""
 
@@ -63,6 +68,7 @@ class _Event:
     """Of motion, on each channel that passed its level."""
     level_g: float
     """Of the channel that passed it furthest."""
+    before: SavedState = field(default_factory=dict)
 
 
 class ImpactTrigger:
@@ -103,12 +109,12 @@ class ImpactTrigger:
         if self._decided + self._hop > self._count:
             return impacts
         self._tail = self._tail[:, -(self._count - self._decided - self._hop + self._span) :]
-        lively = self._is_lively(self._tail)
         while (whole := self._count - self._count % self._hop - self._decided) > 0:
             # The levels change only between minutes.
             length = min(whole, self._left)
-            if lively or self._event:
-                impacts += self._watch(self._decided, self._decided + length, block)
+            stop = self._decided + length
+            if self._event or self._is_lively(self._decided + self._hop - self._span, stop):
+                impacts += self._watch(self._decided, stop, block)
             self._decided += length
             self._left -= length
             if not self._left:
@@ -125,7 +131,9 @@ class ImpactTrigger:
 
     def finish(self) -> list[Impact]:
         """The data has ended or broken off: give up a waveform that is not yet whole."""
-        impacts = [self._with_waveform(self._event, self._count)] if self._event else []
+        impacts = (
+            [self._with_waveform(self._event, self._count, self._count)] if self._event else []
+        )
         self._begin()
         return impacts
 
@@ -144,8 +152,14 @@ class ImpactTrigger:
         self._thinned.append((math.ceil(self._count / self._stride), thinned))
         self._tail = np.concatenate((self._tail, watched), axis=1)
 
-    def _is_lively(self, samples: Samples) -> bool:
-        """A cheap test that almost every block fails."""
+    def _recent(self, start: int, stop: int) -> Samples:
+        """The watched rows, from no earlier than the span of the first hop still to decide."""
+        origin = self._count - self._tail.shape[1]
+        return self._tail[:, max(0, start - origin) : stop - origin]
+
+    def _is_lively(self, start: int, stop: int) -> bool:
+        """A cheap test that almost every stretch fails."""
+        samples = self._recent(start, stop)
         swings = np.fmax.reduce(samples, axis=1) - np.fmin.reduce(samples, axis=1)
         return bool(np.count_nonzero(swings >= self._traffic.least_g))
 
@@ -184,8 +198,7 @@ class ImpactTrigger:
 
     def _learn(self, end: int, middles: Samples, peaks: Samples, sudden: Mask) -> None:
         """A new highest peak is traffic if it moves like a structure, and not like a fault."""
-        origin = self._count - self._tail.shape[1]
-        span = self._tail[:, max(0, end - self._span) - origin : end - origin]
+        span = self._recent(end - self._span, end)
         for row in np.flatnonzero(peaks > np.where(sudden, *self._traffic.records_g())).tolist():
             swing, peak_g = (span[row] - middles[row]).astype(float), float(peaks[row])
             if math.isfinite(peak_g) and _returns(swing, peak_g / 2) and _rings(swing, peak_g / 4):
@@ -201,7 +214,7 @@ class ImpactTrigger:
             stop = self._event.onset + self._after
             if end < stop:
                 return []
-            impact = self._with_waveform(self._event, stop)
+            impact = self._with_waveform(self._event, stop, end)
             self._event, self._shaking_g = None, impact.peak_g
             self._shaking_until = end + round(_CALM_S * self._rate_hz)
             return [impact]
@@ -213,17 +226,17 @@ class ImpactTrigger:
         if still_shaking:
             self._shaking_until = end + round(_CALM_S * self._rate_hz)
             return []
-        event.time_s = block.time_s + block.duration_s - (self._count - event.onset) / self._rate_hz
-        self._event = event
+        into_block = event.onset - (self._count - block.samples.shape[1])
+        event.time_s = block.time_s + into_block / block.sample_rate_hz
+        self._event, event.before = event, self.save()
         self._traffic.strike(event.kinds)
-        return [self._describe(event, _between(self._raw, event.onset, end))]
+        return [self._describe(event, _between(self._raw, event.onset, end), end)]
 
     def _find(self, end: int, sudden: Mask) -> _Event | None:
         start = max(self._hop, end - self._span)
         if start >= end:
             return None
-        origin = self._count - self._tail.shape[1]
-        span = self._tail[:, start - origin : end - origin]
+        span = self._recent(start, end)
         offsets, backgrounds = self._background(start)
         # In the first seconds the background is known only roughly.
         ratio = self._settings.ratio * (1 + _ROUGH_SAMPLES * self._stride / start)
@@ -259,14 +272,17 @@ class ImpactTrigger:
         offsets = _medians(past)
         return offsets, _MAD_TO_RMS * _medians(np.abs(past - offsets[:, None].astype(np.float32)))
 
-    def _with_waveform(self, event: _Event, stop: int) -> Impact:
+    def _with_waveform(self, event: _Event, stop: int, end: int) -> Impact:
         samples = _between(self._raw, max(0, event.onset - self._before), stop)
         end_s = event.time_s + (stop - event.onset) / self._rate_hz
         usable = np.asarray(np.isfinite(samples).all(axis=1))
         waveform = Window(samples, self._rate_hz, usable, np.empty(0), end_s, stop / self._rate_hz)
-        return self._describe(event, samples[:, event.onset - stop :], waveform)
+        return self._describe(event, samples[:, event.onset - stop :], end, waveform)
 
-    def _describe(self, event: _Event, raw: Samples, waveform: Window | None = None) -> Impact:
+    def _describe(
+        self, event: _Event, raw: Samples, end: int, waveform: Window | None = None
+    ) -> Impact:
+        """``end`` is the sample at which this is decided."""
         watched = raw[self._pick]
         swings = np.abs(watched - event.offsets[:, None])
         peaks = np.nan_to_num(swings, posinf=0).max(axis=1)
@@ -281,13 +297,18 @@ class ImpactTrigger:
         )
         severe = clipped or peak_g >= _CRITICAL_LEVELS * level_g
         severity: Severity = "critical" if severe else "major"
-        return Impact(event.time_s, peak_g, severity, words, waveform)
+        agos = self._count - event.onset, self._count - end
+        return Impact(event.time_s, peak_g, severity, words, *agos, event.before, waveform)
 
 
 def _between(pieces: deque[tuple[int, Samples]], start: int, stop: int) -> Samples:
-    joined = np.concatenate([piece for _, piece in pieces], axis=1)
-    origin = pieces[-1][0] - joined.shape[1]
-    return joined[:, start - origin : stop - origin].copy()
+    """A copy of these samples, as far as the pieces hold them."""
+    parts = (
+        piece[:, max(0, start - end + piece.shape[1]) : max(0, stop - end + piece.shape[1])]
+        for end, piece in pieces
+        if end >= start
+    )
+    return np.concatenate(list(parts), axis=1)
 
 
 def _medians(rows: Samples) -> Floats:
