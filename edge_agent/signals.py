@@ -16,6 +16,8 @@ Mask = NDArray[np.bool_]
 
 CALIBRATION = 0.025
 """A smaller change of rate is a better measurement of the same clock, and no break in the data."""
+_ROUNDING_S = 1e-6
+"""A reading that was taken with a sample stays with it, whichever way its time was rounded."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class Block:
         rate_hz = self.sample_rate_hz
         edges_s = [edge / rate_hz for edge in edges]
         # Readings from before the first sample or after the last belong to the parts at the ends.
-        limits_s = np.array(edges_s)
+        limits_s = np.subtract(edges_s, _ROUNDING_S)
         if not edges[0]:
             limits_s[0] = -np.inf
         if edges[-1] >= self.samples.shape[1]:

@@ -24,6 +24,8 @@ from edge_agent.recordings.units import seconds_per, split_label
 from edge_agent.signals import Floats
 
 MOST_FREQUENCIES = 64
+_DATED_FROM_S = 6e8
+"""The year 1989. No run of hours or seconds that is counted from 0 starts so late."""
 _WORD = r"(?:(?:nat(?:ural)?|eigen|modal)?(?:f|fn|freq|freqs|frequency|frequencies))"
 _FREQUENCY = re.compile(
     rf"(?:mode\d*)?(?:{_WORD}\d*(?:hz)?\d*|hz\d*)|mode\d+|{_WORD}mode\d+(?:hz)?"
@@ -136,7 +138,8 @@ def _times_s(table: Table, selection: Selection) -> Floats:
                 f"{table.name}: the column '{described.heading}' has no unit; head it "
                 "'time [h]' or 'time [s]', give --units, or write dates such as 2024-03-31 14:00"
             )
-        return times_s * (scale or 1)
+        # A count of days or of Unix time has already become UTC seconds.
+        return times_s if times_s[0] > _DATED_FROM_S else times_s * (scale or 1)
     for clock in columns:
         if dates.is_stamp(first := table.texts(clock)[0]) and not dates.has_date(first):
             stamps = zip(table.texts(column), table.texts(clock), strict=True)

@@ -91,7 +91,8 @@ class LevelMeter:
         whole = np.isfinite(energies)
         self._energy += energies.sum(axis=0, where=whole)
         self._count += length * whole.sum(axis=0)
-        self._peak = np.fmax(self._peak, np.fmax.reduce(np.abs(swings, out=swings).max(axis=2)))
+        peaks = np.abs(swings, out=swings).max(axis=2)
+        self._peak = np.fmax(self._peak, np.fmax.reduce(peaks, where=whole, initial=np.nan))
 
     def take(self, temperatures_c: Floats) -> Levels:
         if self._waiting:

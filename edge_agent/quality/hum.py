@@ -29,7 +29,7 @@ class HumCheck:
     def prepare(self, length: int) -> None:
         """For frames of this length."""
         sample_rate_hz, self._length = self._rate_hz, length
-        self._parts = max(1, round(length / sample_rate_hz / _PART_S))
+        self._parts = min(length, max(1, round(length / sample_rate_hz / _PART_S)))
         self._part = length // self._parts
         self._turn = -2j * np.pi * np.array(_MAINS_HZ) / sample_rate_hz
         waves = np.exp(np.outer(np.arange(self._part), self._turn)) * np.sqrt(2) / self._part

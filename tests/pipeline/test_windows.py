@@ -81,3 +81,13 @@ def test_each_blow_gives_one_window_that_starts_on_it(cuts, shift):
     found = windows(blocks, WindowSpec(("a",), 1000, 500, trigger=Trigger(0.02, lead_s=0.01)))
     assert [round(window.elapsed_s * 1000) - 490 for window in found] == list(onsets)
     assert [window.samples[0].argmax() for window in found] == [10] * 3
+
+
+@given(st.lists(st.integers(1, 3999), max_size=20))
+def test_a_reading_at_the_end_of_a_window_does_not_depend_on_the_blocks(cuts):
+    """Loggers read with a sample, and rounding must not move the reading to the window before."""
+    seconds = np.arange(40.0)
+    whole = block(noise(4000), 100, readings=(Readings(seconds, seconds),))
+    parts = [whole.part(*span) for span in pairwise(sorted({0, *cuts, 4000}))]
+    found = windows(parts, WindowSpec(("a",), 100, 700, ("t",)))
+    assert [each.readings[0] for each in found] == [6, 13, 20, 27, 34]

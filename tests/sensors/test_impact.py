@@ -104,6 +104,14 @@ def test_spike_pulse_and_clipping():
     assert "at least" in clipped.explanation
 
 
+@pytest.mark.parametrize("lost", [6, 30, 300])
+def test_a_drop_out_on_every_channel(lost):
+    """Zeros in place of lost samples look like a blow of 1 g to sensors that feel gravity."""
+    samples = TRAFFIC.samples + 0.3
+    samples[:, 3000 : 3000 + lost] = 0
+    assert not impacts(TRAFFIC.having(samples))
+
+
 def test_one_channel_at_its_rail():
     """A blow so hard and slow that the only channel sits at its rail is still an impact."""
     after = np.maximum(SECONDS - 30, 0)

@@ -47,3 +47,15 @@ def test_a_limit_that_no_channel_fits_is_never_passed_over(tmp_path):
     settings = edge_agent.Settings(site="s", gateway="g", limits=limits)
     with pytest.warns(UserWarning, match="no slow channel baering"):
         list(edge_agent.replay(tmp_path / "a.csv", settings=settings))
+
+
+@pytest.mark.parametrize(
+    ("heading", "times"),
+    [("time [ms]", (1711893600000, 1711897200000)), ("time [d]", (45382.5833333333, 45382.625))],
+)
+def test_a_table_with_dates_as_numbers(heading, times, tmp_path):
+    """Unix time and a spreadsheet's days are scaled once, whatever unit their heading gives."""
+    path = tmp_path / "modes.csv"
+    path.write_text(f"{heading},f1,f2\n" + "".join(f"{each},3.9,5.1\n" for each in times))
+    judged = [each for each in edge_agent.replay(path) if each.kind == "assessment"]
+    assert [f"{each.time:%F %R}" for each in judged] == ["2024-03-31 14:00", "2024-03-31 15:00"]

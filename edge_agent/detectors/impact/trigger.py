@@ -254,7 +254,11 @@ class ImpactTrigger:
         # A failing sensor steps to a new value and stays, or jumps to one value and back.
         pulses = [row for row in rows if _returns(swings[row], limits[row])]
         least = np.maximum(levels / 4, _RINGING_SIGMAS * backgrounds)
-        wide = np.count_nonzero(over[pulses].sum(axis=1) >= _LASTING_SAMPLES)
+        # A logger that fills a drop-out with one value does so on all its channels at once.
+        wide = sum(
+            over[row].sum() >= _LASTING_SAMPLES and np.ptp(span[row, over[row]]) > 0
+            for row in pulses
+        )
         if not (
             together(int(max(clipped, wide)), len(span))
             or any(_rings(swings[row], least[row]) for row in pulses)
