@@ -27,6 +27,8 @@ from edge_agent.signals import Mask, Samples
 
 _TINY = np.float32(1e-12)
 _LOST = np.complex64(complex(np.nan, np.nan))
+_LINES_AT_ONCE = 1 << 16
+"""More would be transposed far outside the CPU's cache."""
 _LEVELLING_BINS = (3.0, 3.6, 7.0)
 _ENERGY_WEIGHTS = np.array([1, 3, 4, 3, 1]) / 12
 
@@ -69,13 +71,17 @@ class _Scale(NamedTuple):
         return np.asarray(np.einsum("csb,sb->cb", self.power, self.gains) + _TINY)
 
     def cross_spectra(self) -> Spectra:
-        """(channels, channels, bins), levelled."""
-        by_bin = np.ascontiguousarray(self.spectra.transpose(2, 0, 1))
+        """(bins, channels, channels), levelled."""
+        channels, segments, bins = self.spectra.shape
         # One product of real numbers both levels and conjugates.
         factors = np.multiply(self.gains.T, np.complex64(1 - 1j), order="C").view(np.float32)
-        weighted = (by_bin.view(np.float32) * factors[:, None]).view(np.complex64)
-        products = by_bin @ weighted.swapaxes(1, 2)
-        return np.ascontiguousarray(products.transpose(1, 2, 0))
+        cross = np.empty((bins, channels, channels), np.complex64)
+        step = max(8, _LINES_AT_ONCE // (channels * segments))
+        for part in (slice(first, first + step) for first in range(0, bins, step)):
+            by_bin = np.ascontiguousarray(self.spectra[:, :, part].transpose(2, 0, 1))
+            weighted = (by_bin.view(np.float32) * factors[part, None]).view(np.complex64)
+            np.matmul(by_bin, weighted.swapaxes(1, 2), out=cross[part])
+        return cross
 
 
 class _Steadier:
@@ -151,7 +157,7 @@ class Analysis:
 
     def cross_spectra(self, samples: Samples) -> Samples:
         """The real part (bins, channels, channels) at the middle resolution."""
-        return self._scale(self._steadied(samples), 1).cross_spectra().real.transpose(2, 0, 1)
+        return self._scale(self._steadied(samples), 1).cross_spectra().real
 
     def parts(self, samples: Samples) -> dict[str, Samples]:
         """The features in named, flat parts. A channel of NaN is lost."""
@@ -188,8 +194,8 @@ class Analysis:
         if len(self._weights):
             weights = self._weights[:, alive]
             pairs = (weights[:, :, None] * weights[:, None]).reshape(len(weights), -1)
-            modal = pairs @ cross.reshape(pairs.shape[1], -1).view(np.float32)
-            parts["modes"] = self._centres(modal[:, ::2])
+            modal = pairs @ np.ascontiguousarray(cross.real).reshape(len(cross), -1).T
+            parts["modes"] = self._centres(modal)
             # These hold where a sensor has been mounted the other way round.
             parts["modes_unsigned"] = self._centres(np.square(weights) @ middle_power[alive])
         if self._magnitudes:
@@ -218,10 +224,10 @@ def _pairs(channels: int) -> NDArray[np.intp]:
 
 def _coherence(cross: Spectra, alive: Mask) -> tuple[Samples, Spectra]:
     """Each channel's power and each pair's coherence, NaN where a channel is not ``alive``."""
-    if len(cross) < len(alive):
-        known, cross = cross, np.full((len(alive), len(alive), cross.shape[2]), _LOST)
-        cross[np.ix_(alive, alive)] = known
-    power = np.ascontiguousarray(cross.diagonal().real.T) + _TINY
+    if cross.shape[1] < len(alive):
+        known, cross = cross, np.full((len(cross), len(alive), len(alive)), _LOST)
+        cross[:, *np.ix_(alive, alive)] = known
+    power = np.ascontiguousarray(cross.diagonal(0, 1, 2).real.T) + _TINY
     first, second = _pairs(len(alive))
     scale = 1 / np.sqrt(power + np.float32(1e-3))
-    return power, cross[first, second] * (scale[first] * scale[second])
+    return power, cross.transpose(1, 2, 0)[first, second] * (scale[first] * scale[second])
