@@ -1,10 +1,13 @@
 """The console with 1,000 made-up gateways on one Mosquitto, and with a year of one bridge.
 
 python -m benchmarks.console [fleet | year]
+
+If YEAR_FOLDER names a folder, the year is kept there for the next run.
 """
 
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -148,8 +151,8 @@ def a_year():
         yield story.summary()
 
 
-def year(browser, broker, folder):
-    """The history is filled through the console's own intake, without the broker's hop."""
+def take_in_a_year(folder):
+    """Through the console's own intake, without the broker's hop."""
     intake_s = 0.0
     with closing(History(folder)) as history:
         receiver = Fleet(MqttSettings(), history)
@@ -162,6 +165,12 @@ def year(browser, broker, folder):
             intake_s += time.process_time() - began_s
         receiver.tick()
     report("intake", YEAR_MINUTES / intake_s, "summaries a CPU-second")
+
+
+def year(browser, broker, folder):
+    folder = Path(os.environ.get("YEAR_FOLDER", folder))
+    if not (folder / "console.db").exists():
+        take_in_a_year(folder)
     report("a year's history", (folder / "console.db").stat().st_size / 1e6, "MB")
     with console(broker, folder) as (url, process):
         address = f"{url}bridge?gateway=shm/river/pier-2&period=year"

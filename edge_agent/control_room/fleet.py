@@ -274,6 +274,7 @@ class Fleet:
             for gateway in self.gateways.values():
                 self._watch(gateway, linked_for_s)
             self._prune()
+            self.report("history", self.history.damage)
             self.tell()
             stopped = "An output of the console has stopped working. Restart the console."
             self.report("outputs", None if self.working() else stopped)

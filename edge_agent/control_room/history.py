@@ -3,9 +3,10 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -48,6 +49,7 @@ CREATE TABLE buckets (
 COMMIT;
 """
 _BUCKET = TypeAdapter(Bucket)
+_Parsed = TypeVar("_Parsed")
 _OF_WIDTH = "FROM buckets WHERE gateway = ? AND width_s = ?"
 
 
@@ -62,6 +64,8 @@ class History:
         """Summaries are stored together, since each changes a bucket of every width."""
         self._fullest: list[tuple[str, int, int]] = []
         """The gateways and widths that are next to give up buckets, with their counts."""
+        self.damage: str | None = None
+        """That something could not be read. It is left out, so that alarms can still be opened."""
         try:
             self._database = sqlite3.connect(path, timeout=0, check_same_thread=False)
             self._database.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -133,8 +137,8 @@ class History:
                 by_slot = {slot: merged(some) for slot, some in _by_slot(new, width_s).items()}
                 for slot, bucket in by_slot.items():
                     query = f"SELECT body {_OF_WIDTH} AND slot = ?"
-                    row = self._database.execute(query, (key, width_s, slot)).fetchone()
-                    whole = merged([_BUCKET.validate_json(row[0]), bucket]) if row else bucket
+                    held = [*self._read(_BUCKET.validate_json, query, key, width_s, slot)]
+                    whole = merged([*held, bucket]) if held else bucket
                     del whole.runs[_MOST_RUNS:]
                     self._put(key, width_s, slot, whole)
                 new = list(by_slot.values())
@@ -204,9 +208,12 @@ class History:
 
     def _firsts_s(self, key: str) -> dict[int, float]:
         """Where the stored buckets of each width begin."""
-        query = f"SELECT json_extract(CAST(body AS TEXT), '$.start_s') {_OF_WIDTH} ORDER BY slot"
-        rows = {w: self._database.execute(f"{query} LIMIT 1", (key, w)).fetchone() for w in KEPT}
-        return {width_s: row[0] for width_s, row in rows.items() if row}
+        query = f"SELECT body {_OF_WIDTH} ORDER BY slot LIMIT 1"
+        return {
+            width_s: first.start_s
+            for width_s in KEPT
+            for first in self._read(_BUCKET.validate_json, query, key, width_s)
+        }
 
     def first_s(self, key: str) -> float | None:
         """When the gateway's earliest summary began."""
@@ -220,7 +227,7 @@ class History:
 
         They are parsed as they are iterated, which needs the database no longer.
         """
-        firsts_s, rows = self._firsts_s(key), []
+        firsts_s, stored = self._firsts_s(key), iter(list[Bucket]())
         needed_s = max(start_s, min(firsts_s.values(), default=0))
         for width_s, first_s in firsts_s.items():
             # A long summary lies in the slot of its middle, so one more is taken at each end.
@@ -228,14 +235,13 @@ class History:
             own = "FROM buckets WHERE gateway = ?1 AND width_s = ?2 AND slot"
             among = f"{own} BETWEEN coalesce((SELECT max(slot) {own} < ?3), ?3) "
             among += f"AND coalesce((SELECT min(slot) {own} > ?4), ?4)"
-            count = self._database.execute(f"SELECT count(*) {among}", slots).fetchone()[0]
+            count = sum(self._read(int, f"SELECT count(*) {among}", *slots))
             if (first_s <= needed_s and count <= most) or width_s == max(firsts_s):
-                rows = self._database.execute(
-                    f"SELECT body {among} ORDER BY slot", slots
-                ).fetchall()
+                query = f"SELECT body {among} ORDER BY slot"
+                stored = self._read(_BUCKET.validate_json, query, *slots)
                 break
         waiting = [summary for each, summary in self._waiting if each == key]
-        buckets = chain((_BUCKET.validate_json(body) for (body,) in rows), map(Bucket.of, waiting))
+        buckets = chain(stored, map(Bucket.of, waiting))
         return (each for each in buckets if each.end_s > start_s and each.start_s < end_s)
 
     def events(self, key: str, kind: str, limit: int) -> list[Message]:
@@ -273,9 +279,25 @@ class History:
         return [each for each in found if isinstance(each, Alarm)]
 
     def _messages(self, where: str, *values: object) -> Iterator[Message]:
-        """They are parsed as they are iterated, which needs the database no longer."""
-        rows = self._database.execute(f"SELECT body FROM events WHERE {where}", values).fetchall()
-        return (parse_message(body) for (body,) in rows)
+        return self._read(parse_message, f"SELECT body FROM events WHERE {where}", *values)
+
+    def _read(
+        self, parse: Callable[[Any], _Parsed], query: str, *values: object
+    ) -> Iterator[_Parsed]:
+        """The rows are parsed as they are iterated, which needs the database no longer."""
+        try:
+            rows = self._database.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            rows, self.damage = [], f"Some of the console's history cannot be read ({error})."
+
+        def parsed() -> Iterator[_Parsed]:
+            for (body,) in rows:
+                try:
+                    yield parse(body)
+                except ValueError:
+                    self.damage = "Some records of the console's history are damaged."
+
+        return parsed()
 
     def close(self) -> None:
         self._database.close()

@@ -301,6 +301,24 @@ def test_a_failing_disk_costs_history_alone(room):
     assert "cannot save its history: disk is full" in room.text(f"/alarm?{ALARM}")
 
 
+@pytest.mark.parametrize(
+    "damage", ["UPDATE events SET body = '{'; UPDATE buckets SET body = '{'", "DROP TABLE events"]
+)
+def test_a_history_that_cannot_be_read_keeps_no_one_from_an_alarm(room, damage):
+    """Every page opens, the alarm can be answered, and the page and the report tell of the loss."""
+    story = Story()
+    room.hear(story.summary(), story.alarm(), story.status(online=False))
+    room.stop()
+    with closing(sqlite3.connect(room.folder / "console.db")) as database:
+        database.executescript(damage)
+    room.start()
+    for path in (f"/bridge?{BRIDGE}", f"/alarm?{ALARM}", f"/charts?{BRIDGE}"):
+        assert room.text(path)
+    assert room.order(action="acknowledge", by="operator")[0] == 200
+    assert "could not be used" in room.text(f"/report?{BRIDGE}")
+    wait_until(lambda: "of the console's history" in room.text())
+
+
 def test_a_large_fleets_retained_alarms_all_arrive(room):
     """They are more than the 1,000 messages that a default Mosquitto queues for one client."""
     room.stop()

@@ -182,7 +182,8 @@ class _Pages:
             gateways = neighbours(self._fleet, gateway)
             made_from = [views.provenance(each) for each in gateways]
         records = [record_of(self._fleet, each, period, whole=True) for each in gateways]
-        cover = Cover(made_from, "The console gives each gateway's rows as a CSV.")
+        problems = [damage] if (damage := self._fleet.history.damage) else []
+        cover = Cover(made_from, "The console gives each gateway's rows as a CSV.", problems)
         return _download(render_report(records, cover), gateway.site, period, "html")
 
     def spreadsheet(self, request: Request) -> Response:
