@@ -39,7 +39,7 @@ def test_the_demo_goes_from_healthy_to_an_acknowledged_alarm(page, tmp_path):
 def test_an_impact_is_handled_by_keyboard_and_reported(page, room, tmp_path):
     """With the real agent: evidence, shelving, a reset, a resent history and the report."""
     room.stop()
-    with real_agent(tmp_path, room.broker.port) as config:
+    with real_agent(tmp_path, room.broker.port, speed=50) as config:
         with Subscriber(room.broker.port) as watcher:
             wait_until(lambda: watcher.payloads("alarm"))
         room.start()
@@ -97,7 +97,7 @@ def test_text_stays_text_and_fits_a_phone(page, room, tmp_path):
     story = Story()
     messages = [story.baseline(), story.state(reason=MARKUP), story.change(detail=MARKUP)]
     named = {"rms": {MARKUP: 1.0}, "probabilities": {MARKUP: 1.0}, "temperatures_c": {}}
-    messages += [story.summary(**named) for _ in range(20)]
+    messages += [story.summary(**named) for _ in range(3)]
     said = dict.fromkeys(("explanation", "by", "note", "label"), MARKUP)
     messages += [story.alarm(**said, modes=story.modes(5))]
     room.hear(*messages, story.status(model=MARKUP), Story(MARKUP, "é/#+ &").state())

@@ -97,7 +97,7 @@ def load_steps(settings: Sequence[StepSettings]) -> list[Step]:
         where = f"notify.steps: the to_file of step {number}"
         lines = [*step.to, *(secret_lines(step.to_file, where) if step.to_file else ())]
         # Apprise's own tools take several on one line. Read as one, only the first would be called.
-        urls = [url for line in lines for url in parse_urls(line) or [line]]
+        urls = [url for line in lines for url in parse_urls(line) or [line]]  # type: ignore[no-untyped-call]
         for place, url in enumerate(urls, 1):
             if url not in routes:
                 routes[url] = Route(url, f"{number}.{place}")
