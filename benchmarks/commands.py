@@ -152,7 +152,7 @@ class Bench:
     def timed(self, what, **commands):
         """Each command's quickest run. They take turns, and short ones take more."""
         runs = {name: [] for name in commands}
-        for number in range(max(self._rounds, 5)):
+        for number in range(max(self._rounds, 3)):
             if number < self._rounds or all(each[0].cpu_s < 1 for each in runs.values()):
                 for name, command in commands.items():
                     runs[name].append(usage(*command))
@@ -263,9 +263,7 @@ def file_commands(bench, size):
     # The API runs as in a user's program: on one core of many, with NumPy's threads left alone.
     bench.compare(f"API replay, {size}", api_replay, old=replay("--jobs", 1), cores=())
     learn_api = api("ea.learn_baseline(files)")
-    bench.compare(
-        f"API learn_baseline, {size}", learn_api, old=lambda v: (*learn(v), "--jobs", 1), cores=()
-    )
+    bench.compare(f"API learn_baseline, {size}", learn_api, old=learn, cores=())
     if "files" not in size:
         bench.compare(f"inspect, {size}", lambda v: v.agent("inspect", *files()))
         bench.compare(f"modes, {size}", modes)

@@ -226,7 +226,7 @@ def _coherence(cross: Spectra, alive: Mask) -> tuple[Samples, Spectra]:
     """Each channel's power and each pair's coherence, NaN where a channel is not ``alive``."""
     if cross.shape[1] < len(alive):
         known, cross = cross, np.full((len(cross), len(alive), len(alive)), _LOST)
-        cross[:, *np.ix_(alive, alive)] = known
+        cross[:, np.outer(alive, alive)] = known.reshape(len(known), -1)
     power = np.ascontiguousarray(cross.diagonal(0, 1, 2).real.T) + _TINY
     first, second = _pairs(len(alive))
     scale = 1 / np.sqrt(power + np.float32(1e-3))

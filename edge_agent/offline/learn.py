@@ -15,6 +15,7 @@ from edge_agent.detectors.table import DetectorTable
 from edge_agent.errors import UserError
 from edge_agent.features.dlm.weather import MOST_THERMOMETERS
 from edge_agent.files import listed_paths
+from edge_agent.offline.blas import one_thread
 from edge_agent.offline.frequency_table import is_frequency_table, read_frequency_table
 from edge_agent.offline.parallel import Cores, measure_in_order
 from edge_agent.pipeline.steps import Job, Measured, Moment
@@ -55,6 +56,7 @@ def learn_baseline(
     return baseline
 
 
+@one_thread()
 def learn_from_files(
     paths: Sequence[Path],
     selection: Selection,

@@ -11,6 +11,7 @@ import numpy as np
 from edge_agent.errors import UserError
 from edge_agent.features.modes import Complexes, Identified, Mode, identify
 from edge_agent.features.modes.confidence import frequency_errors_hz
+from edge_agent.offline.blas import one_thread
 from edge_agent.recordings import Playlist, Selection
 from edge_agent.recordings.selection import listed
 from edge_agent.recordings.whole import Recording, gathered
@@ -63,6 +64,7 @@ class Modes(Sequence[FoundMode]):
         return FoundMode(mode.frequency_hz, mode.damping_ratio, shape, mode.shape, error_hz)
 
     @cached_property
+    @one_thread()
     def _errors_hz(self) -> list[float]:
         errors_hz = frequency_errors_hz(self.samples, self.sample_rate_hz, self.found.modes)
         return [float(f"{each:.2g}") for each in errors_hz]
@@ -113,6 +115,7 @@ def _most_s(channels: int, sample_rate_hz: float) -> float:
     return min(LONGEST_S, _MOST_VALUES / channels / sample_rate_hz)
 
 
+@one_thread()
 def identify_modes(recording: Recording) -> Modes:
     """Identify up to an hour of the recording's longest unbroken stretch."""
     if not recording.vibration:

@@ -22,6 +22,7 @@ from edge_agent.detectors.contract import WindowDetector
 from edge_agent.detectors.table import DetectorTable
 from edge_agent.errors import UserError, needs_extra
 from edge_agent.inference.bundle import Bundle
+from edge_agent.offline.blas import one_thread
 from edge_agent.settings import Settings
 from edge_agent.signals import Layout, Window
 
@@ -72,6 +73,7 @@ def _equip(recipe: Recipe) -> None:
         _own.key = recipe.key
 
 
+@one_thread()
 def _measure(jobs: Jobs) -> list[Any]:
     return [_own.detectors[name].measure(window) for name, window in jobs]
 

@@ -1,7 +1,7 @@
 """Runs files through the pipeline at full speed, with no broker and no stored state."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
@@ -15,6 +15,7 @@ from edge_agent.errors import UserError
 from edge_agent.files import listed_paths
 from edge_agent.inference.settings import AcceleratorSettings
 from edge_agent.messages import Durable, Message
+from edge_agent.offline.blas import on_one_thread
 from edge_agent.offline.evidence import decide_again
 from edge_agent.offline.frequency_table import is_frequency_table, read_frequency_table
 from edge_agent.offline.parallel import Cores, measure_in_order
@@ -94,11 +95,12 @@ class Replay:
 
     def __iter__(self) -> Iterator[Message]:
         """The messages, and then a warning for each problem."""
-        yield from self.messages()
+        with closing(self.messages()) as messages:
+            yield from on_one_thread(messages)
         for problem in self.problems:
             warnings.warn(problem, stacklevel=2)
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self) -> Generator[Message, None, None]:
         numbers = count(1)
         with closing(DetectorTable(self.settings, self._baseline)) as table:
             for output in self._outputs(table):

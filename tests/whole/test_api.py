@@ -1,3 +1,4 @@
+import os
 import sys
 
 import numpy as np
@@ -59,3 +60,15 @@ def test_a_table_with_dates_as_numbers(heading, times, tmp_path):
     path.write_text(f"{heading},f1,f2\n" + "".join(f"{each},3.9,5.1\n" for each in times))
     judged = [each for each in edge_agent.replay(path) if each.kind == "assessment"]
     assert [f"{each.time:%F %R}" for each in judged] == ["2024-03-31 14:00", "2024-03-31 15:00"]
+
+
+def test_the_callers_threads_are_its_own():
+    """Windows are measured with one BLAS thread, and the program has its own between messages."""
+    code = """if 1:
+        import edge_agent.offline.blas as blas, numpy, threadpoolctl
+        threadpoolctl.threadpool_limits(2)
+        count = lambda: threadpoolctl.threadpool_info()[0]["num_threads"]
+        print([(inside, count()) for inside in blas.on_one_thread(count() for _ in range(2))])
+    """
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    assert run([sys.executable, "-c", code], env=environment).stdout == "[(1, 2), (1, 2)]\n"
