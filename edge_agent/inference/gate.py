@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_agent.features.spectra import Segments, smoothing, z_score
+from edge_agent.features.spectra import Segments, Smoother, z_score
 from edge_agent.signals import Floats, Mask, Samples, WindowSpec
 
 COLD_C = 3.0
@@ -29,15 +29,16 @@ class PowerSpectra:
         self._smooth = None
         if segments.taper == "hann" and segments.segment < spec.n_samples:
             bins = len(segments.frequencies_hz(spec.sample_rate_hz))
-            self._smooth = smoothing(bins, 10 * segments.n_fft / segments.segment)
+            self._smooth = Smoother(bins, 10 * segments.n_fft / segments.segment)
 
     def __call__(self, samples: Samples) -> tuple[Samples, Samples]:
         scored, level = z_score(samples)
         power: Samples = np.square(np.abs(self._transform(scored)))
-        if self._smooth is not None:
-            # Otherwise the heaviest lorry's own spectrum would pull the peaks aside.
-            power /= power.mean(axis=0) @ self._smooth + _TINY
-        return power.sum(axis=1) + _TINY, level
+        if self._smooth is None:
+            return power.sum(axis=1) + _TINY, level
+        # Otherwise the heaviest lorry's own spectrum would pull the peaks aside.
+        gain = 1 / (self._smooth(power.sum(axis=0)) / len(power) + _TINY)
+        return np.einsum("csb,sb->cb", power, gain) + _TINY, level
 
 
 def shape_of(power: Samples, band_starts: NDArray[np.intp]) -> Samples:
