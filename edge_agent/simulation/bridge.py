@@ -124,7 +124,8 @@ class TriaxialBridge(Bridge):
         add_spells(forces, n, 0.06 * rate_hz**0.5, time_s, self._seed, rng)
 
 
-@lru_cache(maxsize=256)
+# Each holds 8 kB, and a service that simulates would grow for days while a larger cache filled.
+@lru_cache(maxsize=16)
 def _solve(design: int, state: str, core_c: float) -> Modes:
     damage = _STATES[state]
     deck, twist, footing = np.random.default_rng(design).uniform(0.7, 1.4, 3) if design else [1] * 3

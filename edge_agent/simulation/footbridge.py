@@ -97,7 +97,8 @@ def _footfalls(
     return np.asarray(weight_n * np.array(shares))
 
 
-@lru_cache(maxsize=256)
+# Each holds 8 kB, and a service that simulates would grow for days while a larger cache filled.
+@lru_cache(maxsize=16)
 def _solve(state: str, temperature_c: float) -> Modes:
     damaged = np.abs(np.arange(1.0, _BEAM.length_m, 2.0) - 17) < 3
     sound = (1 - _LOSSES[state] * damaged) * (1 - 6e-4 * (temperature_c - 10))
