@@ -24,10 +24,12 @@ from edge_agent.signals import Samples
 DEFAULT_TOLERANCE = 0.05
 
 _Complex = NDArray[np.complex64]
-_STRETCH = 768
+_REACHES = (5.3, 3.6)
+"""Standard deviations of a wavelet that are kept, at the finest and at the default tolerance."""
+_STRETCH = 1024
 """Instants worked on at a time: few enough for the cache, enough to hide Python's overhead."""
 _INSTANTS = np.arange(_STRETCH, dtype=np.int32)
-_POOLED_COLUMNS = 16
+_POOLED_COLUMNS = 14
 """An instant counts in one or two columns, so a wider matrix would be nearly all zeros."""
 _SAMPLING_ERROR = 0.47
 """On noise, the worst case, the relative error is this times step / sqrt(scale x column width)."""
@@ -74,7 +76,7 @@ class SstImage(SstGrid):
         self.tolerance = tolerance
         # ssqueezepy's padded length. The longest wavelets wrap around it, so it shows in the image.
         self._length = 2 ** (1 + round(np.log2(self.n_samples)))
-        reach = float(np.interp(tolerance, [0, DEFAULT_TOLERANCE], [5.3, 3.6]))
+        reach = float(np.interp(tolerance, [0, DEFAULT_TOLERANCE], _REACHES))
         rows, size = self.shape[0], max(3, round(self.rows_per_octave))
         self._octaves = [
             _Octave(self, range(first, min(first + size, rows)), reach, self._length)
@@ -98,7 +100,7 @@ class SstImage(SstGrid):
         spectrum[-1] /= 2
         steps = self._steps(spectrum)
         image = np.zeros(self.shape, np.float32)
-        carried = np.zeros((2, 0, 0), np.float32)
+        carried = np.zeros((0, 0), np.complex64)
         for octave, step, after in zip(self._octaves, steps, [*steps[1:], steps[-1]], strict=True):
             stretches = self._cut(step)
             frames = octave.frames(spectrum, step, stretches[-1].instants.stop)
@@ -114,9 +116,16 @@ class SstImage(SstGrid):
         """
         energies = np.array([octave.energy(spectrum) for octave in self._octaves])
         weights, steps = energies * self._error_rates, self._widest_steps.astype(float)
-        while weights @ (steps**2 - 1) > self.tolerance**2 * energies.sum():
+        allowed = self.tolerance**2 * energies.sum()
+        while weights @ (steps**2 - 1) > allowed:
             worst = np.argmax(weights * steps**3 * (steps > 1))
             steps[: worst + 1] = np.minimum(steps[: worst + 1], steps[worst] / 2)
+        # The last halving may have left room, which goes to the octaves that cost most.
+        for number in range(len(steps) - 1):
+            wider = steps.copy()
+            wider[number] = min(2 * steps[number], steps[number + 1], self._widest_steps[number])
+            if weights @ (wider**2 - 1) <= allowed:
+                steps = wider
         return [int(step) for step in steps]
 
     def _cut(self, step: int) -> list[_Stretch]:
@@ -138,7 +147,9 @@ class SstImage(SstGrid):
     def _pooling(self, origin: int, first: int, stop: int, step: int) -> _Pooling:
         starts, stops = self.column_starts - 0.5, self.column_stops - 0.5
         times = (origin + np.arange(first, stop + 1)[:, None] - 0.5) * step
-        columns = slice(stops.searchsorted(times[0, 0]), starts.searchsorted(times[-1, 0]))
+        left, right = stops.searchsorted(times[0, 0]), starts.searchsorted(times[-1, 0])
+        # BLAS multiplies by 16 columns a third faster than by 15.
+        columns = slice(left, right + (left - right) % 8)
         overlaps = np.diff(np.clip(times, starts[columns], stops[columns]), axis=0)
         weights = (overlaps / (stops - starts)[columns]).astype(np.float32)
         return _Pooling(slice(first, stop), columns, weights)
@@ -169,8 +180,8 @@ class _Octave:
             np.int32(self._rows.start == 0),
             np.int32(len(self._rows) + (self._rows.stop < n_rows)),
         )
-        self._own_places = np.array(rows, np.float32)[:, None] - self._rows.start + 1.5
         self._rows_per_ratio = 2 * grid.rows_per_octave / float(np.log(2))
+        self._own_places = np.array(rows, np.float32)[:, None] - self._rows.start + 1.5
 
         centres = grid.frequencies_hz / grid.sample_rate_hz
         own = centres[self._finished]
@@ -199,78 +210,75 @@ class _Octave:
         band = spectrum[self._own_bins]
         return float(np.vdot(band, band).real)
 
-    def frames(self, spectrum: _Complex, step: int, count: int) -> Samples:
-        """A view, (4, taps, count), of this band's analytic signal around each instant.
+    def frames(self, spectrum: _Complex, step: int, count: int) -> _Complex:
+        """A view, (2, taps, count), of this band's analytic signal around each instant.
 
-        It holds the real and imaginary parts, then those of the signal times i.
+        The second half holds the same times i.
         """
         grain = min(step, self._spacing, self._length)
-        band, bins = np.zeros(self._length // grain, np.complex64), self._bins
-        band.put(np.arange(bins.start, bins.stop), spectrum[bins.start : bins.stop], mode="wrap")
-        signal = np.fft.ifft(band).astype(np.complex64, copy=False)
+        size, bins = self._length // grain, self._bins
+        band = np.zeros(size, np.complex64)
+        band[: len(bins)] = spectrum[bins.start : bins.stop]
+        signal = np.fft.ifft(np.roll(band, bins.start)).astype(np.complex64, copy=False)
         stride, spacing = step // grain, self._spacing // grain
         reach = self._half * spacing
-        signal = signal.take(np.arange(-reach, count * stride + reach), mode="wrap")
-        signal *= len(band)
-        parts = np.array([signal.real, signal.imag, -signal.imag, signal.real])
-        around = sliding_window_view(parts, 2 * reach + 1, axis=1)
+        signal = signal.take(np.arange(-reach, count * stride + reach) & (size - 1))
+        both = np.array([[size], [1j * size]], np.complex64) * signal
+        around = sliding_window_view(both, 2 * reach + 1, axis=1)
         return around[:, ::stride, ::spacing].swapaxes(1, 2)
 
     def draw(
         self,
         image: Samples,
-        frames: Samples,
+        frames: _Complex,
         stretches: list[_Stretch],
-        carried: Samples,
+        carried: _Complex,
         thinning: int,
-    ) -> Samples:
-        """Finish this octave's rows. Returns the rest, at every ``thinning``-th instant.
-
-        Complex values are held as (2, rows, instants): NumPy is fastest on parts that lie apart.
-        """
+    ) -> _Complex:
+        """Finish this octave's rows. Returns the rest, at every ``thinning``-th instant."""
         done = 1 + self._finished.stop - self._finished.start
         count = -(-frames.shape[2] // thinning)
-        onward = np.empty((2, len(self._rows) + 1 - done, count), np.float32)
+        shape = len(self._rows) + 1 - done, count
+        # What was carried in is read before its place is written, so its memory can serve again.
+        fits = 0 < shape[0] <= len(carried)
+        onward = carried[: shape[0], :count] if fits else np.empty(shape, np.complex64)
         for instants, poolings in stretches:
-            sums = np.zeros((2, len(self._rows) + 2, instants.stop - instants.start), np.float32)
+            sums = np.zeros((len(self._rows) + 2, instants.stop - instants.start), np.complex64)
             if carried.size:
-                sums[:, 1 : 1 + carried.shape[1]] = carried[..., instants]
+                sums[1 : 1 + len(carried)] = carried[:, instants]
             self._squeeze(frames[..., instants], sums)
-            power, spare = np.square(sums[:, 1:done], out=sums[:, 1:done])
-            power += spare
-            magnitudes = np.sqrt(power, out=power)
+            magnitudes = np.abs(sums[1:done])
             for part, columns, weights in poolings:
                 image[self._finished, columns] += magnitudes[:, part] @ weights
             kept = slice(-(-instants.start // thinning), -(-instants.stop // thinning))
-            onward[..., kept] = sums[:, done:-1, -instants.start % thinning :: thinning]
+            onward[:, kept] = sums[done:-1, -instants.start % thinning :: thinning]
         return onward
 
-    def _squeeze(self, frames: Samples, sums: Samples) -> None:
+    def _squeeze(self, frames: _Complex, sums: _Complex) -> None:
         """Add each coefficient to the row nearest to its instantaneous frequency."""
         half, count = self._half, frames.shape[2]
-        folded = np.empty((2, 2 * half + 1, count), np.float32)
-        np.add(frames[:2, half:], frames[:2, half::-1], out=folded[:, : half + 1])
-        np.subtract(frames[2:, half + 1 :], frames[2:, half - 1 :: -1], out=folded[:, half + 1 :])
-        (real, ratio), (imaginary, spare) = (self._taps @ folded).reshape(2, 2, -1, count)
-        # All in place: these arrays fill the cache. With f the instantaneous frequency and c the
-        # wavelet's centre, Re(second response / value) is (f - c) / 2c, and from it comes
-        # ratio = (f - c) / (f + c). Then log(f / c) is 2 atanh(ratio), of which two terms do.
-        spare *= imaginary
-        ratio *= real
-        ratio += spare
-        total = np.square(real)
-        total += np.square(imaginary, out=spare)
+        folded = np.empty((2 * half + 1, count), np.complex64)
+        np.add(frames[0, half:], frames[0, half::-1], out=folded[: half + 1])
+        np.subtract(frames[1, half + 1 :], frames[1, half - 1 :: -1], out=folded[half + 1 :])
+        # Real and imaginary parts alternate, and all is done in place: these arrays fill the cache.
+        values, seconds = (self._taps @ folded.view(np.float32)).reshape(2, -1)
+        # With f the instantaneous frequency and c the wavelet's centre, Re(second / value) is
+        # (f - c) / 2c, and from it comes ratio = (f - c) / (f + c). Then log(f / c) is
+        # 2 atanh(ratio), of which two terms do.
+        seconds *= values
+        ratio = seconds[::2] + seconds[1::2]
+        squares = np.square(values, out=seconds)
+        total = squares[::2] + squares[1::2]
         total += ratio
         ratio /= total
-        place = np.square(ratio, out=spare)
+        place = np.square(ratio, out=total)
         place *= -self._rows_per_ratio / 3
         place -= self._rows_per_ratio
         place *= ratio
+        place = place.reshape(-1, count)
         place += self._own_places
         index = place.astype(np.int32)
         index.clip(*self._limits, out=index)
         index *= count
         index += _INSTANTS[:count]
-        flat = index.ravel().astype(np.intp)
-        np.add.at(sums[0].ravel(), flat, real.ravel())
-        np.add.at(sums[1].ravel(), flat, imaginary.ravel())
+        np.add.at(sums.ravel(), index.ravel().astype(np.intp), values.view(np.complex64))
