@@ -1,4 +1,4 @@
-"""The SST recipes end to end. Name parts to run only those: classing engines mobilenet resnet50."""
+"""The SST recipes end to end: ``python -m benchmarks.sst_models [PART...]``."""
 
 import os
 
@@ -137,12 +137,12 @@ def engines(folder):
         report(f"{what}, our images", scores[1], "%", at_least=scores[0])
 
 
-def network(name, weights, folder):
+def network(name, weights, folder, *, more=()):
     """The recipe's defaults, trained on trials 0 to 5 and scored on 6 and 7."""
     learned = dropbear.write_manifest(folder / "learned.csv", dropbear.rows_of(range(6)))
     left_out = dropbear.write_manifest(folder / "left-out.csv", dropbear.rows_of([6, 7]))
     bundle = folder / f"{name}.bundle"
-    options = ("--recipe", f"sst-{name}", "--weights", weights, *dropbear.OPTIONS)
+    options = ("--recipe", f"sst-{name}", "--weights", weights, *dropbear.OPTIONS, *more)
     used = usage(*CONVERT, "train", learned, "-o", bundle, *options)
     report(f"{name}: training", used.cpu_s, "CPU s")
     report(f"{name}: training's memory", used.peak_mb, "MB")
@@ -159,6 +159,7 @@ PARTS = {
     "engines": engines,
     "mobilenet": partial(network, "mobilenet", "random"),
     "resnet50": partial(network, "resnet50", "imagenet"),
+    "densenet121": partial(network, "densenet121", "imagenet", more=["--freeze"]),
 }
 
 if __name__ == "__main__":

@@ -35,6 +35,13 @@ def test_the_papers_parameter_counts(images, name, count):
     assert [type(layer).__name__ for layer in network.head.layers].count("LeakyReLU") == 2
 
 
+def test_the_default_mobilenet_fits_an_edge_tpus_memory(images):
+    """It caches about 7 MB of weights, which in int8 take a byte each."""
+    kind = images.backbones.BACKBONES["mobilenet"]
+    network = images.networks.build_network(kind, (288, 432, 3), 5, head="pooled")
+    assert network.whole.count_params() < 5e6
+
+
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_imagenet_weights(images, name):
     """With downloaded weights, a backbone computes what its publisher's code computes."""

@@ -6,11 +6,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
+import edge_agent
 from edge_agent.errors import UserError
 from edge_agent.inference.bundle import load_bundle
 from edge_agent.recordings import Selection
 from edge_convert.options import Options
-from tests.support import AGENT, CONVERT, payloads, run
+from tests.support import CONVERT, run
 
 OPTIONS = Options(
     recipe="sst-mobilenet",
@@ -43,6 +44,30 @@ def manifest(tmp_path, monkeypatch):
     return tmp_path / "manifest.csv"
 
 
+@pytest.fixture
+def shallow(monkeypatch):
+    """Backbones that end after a first stage and its step down, with every kind of their layers.
+
+    Tracing and converting the stages that repeat them takes minutes. ``test_networks`` checks the
+    whole backbones, and ``benchmarks.sst_models`` takes them through int8.
+    """
+    from edge_convert.backend import keras
+    from edge_convert.recipes.images.backbones import BACKBONES
+
+    ends = {
+        "mobilenet": "conv_pw_4_relu",
+        "resnet50": "layer2_1_bn1",
+        "densenet121": "conv3_block1_0_relu",
+    }
+    for name, end in ends.items():
+
+        def build(shape, whole=BACKBONES[name].build, end=end):
+            model = whole(shape)
+            return keras.Model(model.input, model.get_layer(end).output)
+
+        monkeypatch.setitem(BACKBONES, name, replace(BACKBONES[name], build=build))
+
+
 def train(manifest, **changes):
     from edge_convert import training
 
@@ -50,11 +75,12 @@ def train(manifest, **changes):
 
 
 def replayed_labels(manifest, number):
-    files = manifest.with_name(f"{number}.npy"), "--model", manifest.with_name("sst.bundle")
-    printed = run(AGENT, "replay", *files, "--sample-rate", 100, "--json").stdout
-    return {each["label"] for each in payloads(printed, "assessment")} - {None}
+    path, model = manifest.with_name(f"{number}.npy"), manifest.with_name("sst.bundle")
+    messages = edge_agent.replay(path, model=model, selection=OPTIONS.selection)
+    return {each.label for each in messages if each.kind == "assessment"} - {None}
 
 
+@pytest.mark.usefixtures("shallow")
 def test_mobilenet_resumes_and_fits_the_edge_tpu(manifest, monkeypatch):
     """A whole fit goes on where it was interrupted, and has only an Edge TPU's operations."""
     from ai_edge_litert.interpreter import Interpreter
@@ -78,7 +104,6 @@ def test_mobilenet_resumes_and_fits_the_edge_tpu(manifest, monkeypatch):
     assert trained.evaluation.accuracy >= 0.9
     interpreter = Interpreter(model_content=trained.bundle.model)
     assert {each["op_name"] for each in interpreter._get_ops_details()} <= EDGE_TPU_OPERATIONS
-    assert len(trained.bundle.model) < 5e6
     assert replayed_labels(manifest, 1) == {"cracked"}
 
 
@@ -90,6 +115,7 @@ def test_mobilenet_resumes_and_fits_the_edge_tpu(manifest, monkeypatch):
     ],
     ids=["resnet50", "densenet121"],
 )
+@pytest.mark.usefixtures("shallow")
 def test_frozen(manifest, changes):
     """A frozen backbone goes through int8 to the agent, and the bundle records the engine."""
     assert (
