@@ -1,24 +1,33 @@
-"""Accuracy of the recipes, and the cost of training: ``python -m benchmarks.models [PART...]``."""
+"""Accuracy of the recipes, and the cost of training.
+
+python -m benchmarks.models [PART...] [--release FOLDER]
+
+With ``--release``, the parts ``cnn`` and ``commands`` also run a checkout of 0.1.0, and their
+targets are ratios to it, in CPU time on one thread. Its ``fft-cnn`` takes about 25 minutes.
+"""
 
 import os
 
 os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
 
-import sys
+import argparse
+import json
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
-from benchmarks.harness import finish, report, require
+from benchmarks.commands import NO_SLOWER, ONE_CORE, Version
+from benchmarks.girders import GIRDERS
+from benchmarks.harness import finish, report, require, usage
 from edge_convert.evaluation import PLAIN_MODELS
 from edge_convert.options import Options
-from edge_convert.recipes import find_recipe
 from edge_convert.scoring import evaluate
 from edge_convert.simulating import bridge_records, girder_records, write_records
 from edge_convert.training import train
-from tests.support import CONVERT, DATA, run
+from tests.support import CONVERT, DATA, ROOT, run
 from tests.training.bundles import DROPBEAR, DROPBEAR_OPTIONS
 
 
@@ -50,20 +59,51 @@ def girder(folder):
         _report(f"{what}, spectral", trained.evaluation, 99)
 
 
-def cnn(folder):
-    """``fft-cnn`` beside the paper's way of training it, at a fixed rate until it stops early."""
-    manifest = write_records(girder_records(40, 10, seed=101, hard=True), folder / "cnn")
-    costs_s, accuracies = [], []
-    for name in ("fft-cnn", "the paper's"):
-        recipe = find_recipe("fft-cnn")
-        recipe.anneals = name == "fft-cnn"
-        start = time.process_time()
-        trained = train(manifest, Options("fft-cnn", compare=False), recipe=recipe)
-        costs_s.append(time.process_time() - start)
-        accuracies.append(100 * trained.evaluation.accuracy)
-        report(f"training on 1,400 simulated blows, {name}", costs_s[-1], "CPU s")
-    report("speed-up on the same windows", costs_s[1] / costs_s[0], "x")
-    report("fft-cnn, int8 windows right", accuracies[0], "%", at_least=accuracies[1])
+def others(folder):
+    for name, girder in GIRDERS.items():
+        trained = train(girder.write(folder / name, 200, seed=1))
+        _report(f"{name} Ritz girder (simulated), spectral", trained.evaluation)
+
+
+def cnn(folder, versions):
+    """``fft-cnn`` with every default on 1,400 records of 2 s, scored on 700 others."""
+    learned, scored = (
+        write_records(girder_records(runs, 2, seed, hard=True), folder / f"cnn-{seed}")
+        for runs, seed in ((200, 201), (100, 202))
+    )
+    costs_s, scores = [], []
+    for name, version in versions.items():
+        bundle = folder / f"cnn-{name}.bundle"
+        command = version.convert("train", learned, "-o", bundle, "--recipe", "fft-cnn")
+        costs_s.append(usage(*ONE_CORE, *command).cpu_s)
+        scores.append(json.loads(run(version.convert("evaluate", bundle, scored, "--json")).stdout))
+        report(f"fft-cnn, {name}: training", costs_s[-1], "CPU s")
+        report(f"fft-cnn, {name}: windows right", 100 * scores[-1]["accuracy"], "%")
+        report(f"fft-cnn, {name}: records right", 100 * scores[-1]["record_accuracy"], "%")
+    if len(versions) > 1:
+        report("fft-cnn, speed-up", costs_s[1] / costs_s[0], "x", at_least=4)
+        gain = 100 * (scores[0]["accuracy"] - scores[1]["accuracy"])
+        report("fft-cnn, windows gained", gain, "points", at_least=0)
+
+
+def commands(folder, versions):
+    """The whole commands, on 42 and on 420 records of the girder, of three blows each."""
+    for runs in (6, 60):
+        costs_s = {}
+        for name, version in versions.items():
+            here = folder / f"commands-{runs}-{name}"
+            manifest, bundle = here / "manifest.csv", here / "a.bundle"
+            for command in (
+                ("simulate", "girder", "-o", here, "--records", runs, "--seconds", 6),
+                ("train", manifest, "-o", bundle),
+                ("evaluate", bundle, manifest),
+                ("edgetpu", bundle, "--check"),
+            ):
+                used = usage(*ONE_CORE, *version.convert(*command))
+                costs_s.setdefault(command[0], []).append(used.cpu_s)
+                report(f"{command[0]}, {7 * runs} records, {name}", used.cpu_s, "CPU s")
+        for command, (now, then) in costs_s.items() if len(versions) > 1 else ():
+            report(f"{command}, {7 * runs} records, speed-up", then / now, "x", at_least=NO_SLOWER)
 
 
 def bridge(folder):
@@ -95,8 +135,15 @@ def cost(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (dropbear, girder, cnn, bridge, cost)}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--release", type=Path, help="a checkout of 0.1.0")
+    asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        for part in sys.argv[1:] or parts:
+        roots = {"now": ROOT, "0.1.0": asked.release}
+        versions = {key: Version(root.resolve(), Path(name)) for key, root in roots.items() if root}
+        parts = {part.__name__: part for part in (dropbear, girder, others, bridge, cost)}
+        parts |= {part.__name__: partial(part, versions=versions) for part in (cnn, commands)}
+        for part in asked.parts or parts:
             parts[part](Path(name))
     finish()

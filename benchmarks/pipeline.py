@@ -1,7 +1,8 @@
 """The whole pipeline beside the bare calls in it and a SciPy + Keras script; the service's memory.
 
 Five simulated channels at 1 kHz, the girder paper's FFT CNN on 0.5 s windows, one thread.
-Keras runs the paper's network, and the pipeline what `train` makes of it: pruned, in int8.
+The pipeline runs what `train` makes of it: pruned, in int8. Keras runs the paper's network, which
+is what a script would have, and also the same pruned one.
 The pipeline gets the blocks that `replay` reads from a TDMS file; reading is timed for nobody.
 """
 
@@ -36,9 +37,9 @@ SECONDS = 600
 """Long enough for the modal window, so that every detector's cost is in the figure."""
 
 
-def keras_script(windows):
+def keras_script(windows, **shape):
     """What one would write by hand: all five sensors in one batch through a traced function."""
-    model = build_network("cnn", 401, 3, 7)
+    model = build_network("cnn", 401, 3, 7, **shape)
     classify = tf.function(lambda inputs: model(inputs, training=False))
     temperatures = np.zeros((5, 3), np.float32)
 
@@ -92,9 +93,13 @@ def main(folder):
     windows = np.split(whole.samples, 2 * SECONDS, axis=1)
     tenths = [whole.part(start, start + 100) for start in range(0, 1000 * SECONDS, 100)]
     settings = Settings(site="s", gateway="g", model=folder / "cnn.bundle")
+    tensors = Interpreter(model_content=bundle.model).get_tensor_details()
+    (filters,) = (int(each["shape"][0]) for each in tensors if list(each["shape"][1:]) == [1, 5, 1])
+    report("filters left of 128", filters)
     best = race(
-        rounds=6,
+        rounds=4,
         keras=keras_script(windows),
+        pruned_keras=keras_script(windows, batch_norm=False, filters=filters),
         bare=bare_calls(windows, bundle.model),
         pipeline=whole_pipeline(settings, girder.layout, blocks),
         live=whole_pipeline(settings, girder.layout, tenths),
@@ -103,6 +108,12 @@ def main(folder):
         report(f"{name}, a window", 1000 * seconds / len(windows), "ms")
     report("faster than SciPy + Keras", best["keras"] / best["pipeline"], "x", at_least=2)
     report("that in a DAQ's 0.1 s blocks", best["keras"] / best["live"], "x", at_least=2)
+    report(
+        "that with the pruned network in Keras too",
+        best["pruned_keras"] / best["live"],
+        "x",
+        at_least=2,
+    )
     report("cost over the bare calls", best["pipeline"] / best["bare"], "x")
 
     write_tdms(folder / "long.tdms", girder, simulate(girder, 1.8e9, 4 * SECONDS, seed=7))

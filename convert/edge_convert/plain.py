@@ -18,14 +18,14 @@ with needs_extra("train", "training"):
     from sklearn.feature_selection import f_classif
     from sklearn.linear_model import LogisticRegression
     from sklearn.neural_network import MLPClassifier
-    from sklearn.preprocessing import StandardScaler
 
 # These limits keep the comparison about as cheap as the default recipe itself.
 _LINEAR_VALUES = 20_000_000
 _LINEAR_INPUTS = 30_000
 _MOST_WINDOWS = 3000
 _MOST_MAGNITUDES = 2000
-_BOOSTED_MAGNITUDES = 128
+_BOOSTED_MAGNITUDES = 256
+"""Small trees on these match the default ones on all, in a twentieth of the time."""
 
 
 def linear(store: FeatureStore, learned: Indices, held_out: Examples) -> Floats | None:
@@ -51,17 +51,22 @@ def on_magnitudes(learned: Indices, held_out: Indices, job: Job) -> dict[str, Fl
     dataset = job.dataset
     learned = dataset.balanced(dataset.whole(learned), _MOST_WINDOWS)
     labels, count = dataset.labels[learned], len(dataset.label_names)
-    scaler = StandardScaler()
-    training = scaler.fit_transform(magnitudes(learned, job))
-    testing = np.nan_to_num(scaler.transform(magnitudes(held_out, job)))
+    thermometers = dataset.temperatures_c.shape[1]
+    training, testing = magnitudes(learned, job), magnitudes(held_out, job)
+    # Standardising each magnitude would raise the noise between the peaks to their height, and
+    # costs the network up to ten times the errors.
+    mean, scale = training.mean(axis=0), training.std(axis=0).clip(1) / 2
+    scale[: len(scale) - thermometers] = 1
+    training, testing = (training - mean) / scale, np.nan_to_num((testing - mean) / scale)
     network = _fitted(MLPClassifier((128,), random_state=0), training, labels)
 
     with warnings.catch_warnings(action="ignore"):
         telling = np.nan_to_num(f_classif(training, labels)[0])
-    thermometers = dataset.temperatures_c.shape[1]
     telling[len(telling) - thermometers :] = np.inf
     kept = np.argsort(-telling)[: _BOOSTED_MAGNITUDES + thermometers]
-    trees = HistGradientBoostingClassifier(max_iter=60, max_bins=32, random_state=0)
+    trees = HistGradientBoostingClassifier(
+        learning_rate=0.15, max_leaf_nodes=8, max_features=0.15, max_bins=32, random_state=0
+    )
     return {
         "network": _probabilities(network, testing, count),
         "boosting": _probabilities(
@@ -71,7 +76,7 @@ def on_magnitudes(learned: Indices, held_out: Indices, job: Job) -> dict[str, Fl
 
 
 def magnitudes(indices: Indices, job: Job) -> Samples:
-    """Every channel's FFT magnitudes within the band, then the temperatures.
+    """The log of 1 + every channel's FFT magnitudes within the band, then the temperatures.
 
     Where a long window has too many, neighbours are averaged, which also steadies them.
     """
@@ -83,9 +88,9 @@ def magnitudes(indices: Indices, job: Job) -> Samples:
     rows = []
     for index in indices:
         samples = np.where(dataset.usable[index, :, None], dataset.samples[index], np.nan)
-        power = np.abs(np.fft.rfft(z_score(samples)[0])[:, bins]) ** 2
-        pooled = np.add.reduceat(power, np.arange(0, power.shape[1], width), axis=1)
-        rows.append(np.append(np.sqrt(pooled), dataset.temperatures_c[index]))
+        power = np.abs(np.fft.rfft(z_score(samples)[0], norm="ortho")[:, bins]) ** 2
+        pooled = np.add.reduceat(power, np.arange(0, power.shape[1], width), axis=1) / width
+        rows.append(np.append(np.log1p(np.sqrt(pooled)), dataset.temperatures_c[index]))
     return np.array(rows, np.float32)
 
 

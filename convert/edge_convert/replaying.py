@@ -53,7 +53,9 @@ class Replayer:
         """Each window, or those that end at ``only_ms``; and the alarm that stands after them."""
         classifier, spec = self._classifier, self._classifier.spec
         classifier.reset("damage", None)
-        pipeline = Pipeline(opened.layout, self._settings, [classifier], assessments=True)
+        pipeline = Pipeline(
+            opened.layout, self._settings, [classifier], assessments=True, evidence=False
+        )
         start_s = opened.record.start_s or 0
         judged, doubted, began_s = dict[int, Judged](), set[int](), math.inf
         alarms, delays_s = dict[str, Alarm](), dict[str, float]()

@@ -58,7 +58,7 @@ def evaluate(
     if strange:
         notes.append(f"The model was not trained on {', '.join(strange)}: these count as wrong.")
     if short := len(records) - len(np.unique(scored)):
-        notes.append(f"{short} records gave no window of {spec.duration_s:g} s and are not scored.")
+        notes.append(f"{short} of the records gave no window of {spec.duration_s:g} s to score.")
     return summarise(
         outcomes,
         labels,

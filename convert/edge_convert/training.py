@@ -221,7 +221,7 @@ class _Run:
             for label in bundle.description.thresholds.doubtful_labels
         ]
         if short := len(self.records) - len(np.unique(dataset.records)):
-            notes.append(f"{short} records gave no window of {dataset.spec.duration_s:g} s.")
+            notes.append(f"{short} of the records gave no window of {dataset.spec.duration_s:g} s.")
         evaluation = summarise(
             outcomes,
             dataset.label_names,

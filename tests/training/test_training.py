@@ -8,6 +8,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import edge_agent
+from benchmarks.girders import GIRDERS
 from edge_agent.errors import UserError
 from edge_agent.inference.bundle import load_bundle, save_bundle
 from edge_agent.recordings import Playlist, Selection
@@ -43,7 +44,7 @@ def test_the_default_network_runs_on_an_edge_tpu(bundle):
     """It has only operations that the Edge TPU supports, with one scale for each tensor."""
     interpreter = Interpreter(model_content=bundle.model)
     operations = {each["op_name"] for each in interpreter._get_ops_details()}
-    assert operations == {"FULLY_CONNECTED", "CONCATENATION", "ADD", "SOFTMAX"}
+    assert operations == {"FULLY_CONNECTED", "CONCATENATION", "STRIDED_SLICE", "ADD", "SOFTMAX"}
     scales = [
         each["quantization_parameters"]["scales"] for each in interpreter.get_tensor_details()
     ]
@@ -82,9 +83,9 @@ def test_a_small_set_gets_a_shorter_default_window(tmp_path):
 
 def test_a_window_is_not_shortened_at_the_cost_of_accuracy(tmp_path):
     """Slight damage needs the long window, and the result says that its records cannot alarm."""
-    records = bridge_records(6, 130, states=["healthy", "stiffness-3"])
+    records = bridge_records(12, 55, states=["healthy", "stiffness-3"])
     trained = train_once(write_records(records, tmp_path), Options(compare=False))
-    assert trained.bundle.spec.duration_s == 60
+    assert trained.bundle.spec.duration_s == 30
     assert any("damaged records cannot raise an alarm" in n for n in trained.evaluation.notes)
 
 
@@ -225,3 +226,13 @@ def test_a_cut_recording_stops_training(girder, tmp_path):
     result = run(CONVERT, "train", path, "-o", tmp_path / "a.bundle", ok=False)
     assert len(result.stderr.splitlines()) == 1
     assert "cut.tdms" in result.stderr
+
+
+def test_a_noisy_girder_of_another_make_is_classed_as_well_as_by_the_plain_models(tmp_path):
+    """Each file opens with its one blow, and hot bearings pass for a mass near a support."""
+    manifest = read_manifest(GIRDERS["triggered"].write(tmp_path / "girder", 60, seed=3))
+    evaluation = train_once(
+        only(manifest, lambda r: r.label in ("US", "DS1")), Options()
+    ).evaluation
+    assert evaluation.network.accuracy >= 0.95
+    assert evaluation.accuracy >= getattr(evaluation, evaluation.best_plain).accuracy

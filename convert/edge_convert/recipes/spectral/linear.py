@@ -106,8 +106,13 @@ def _blend(logits: Floats, labels: Indices) -> tuple[Floats, float]:
     return best.x / noise, float(best.fun)
 
 
-def fit_linear(rows: Rows, parts: Sequence[slice], count: int) -> tuple[Floats, Floats]:
-    """The blend's weights (features + covariates + 1, labels), and each row's held-out logits."""
+def fit_linear(
+    rows: Rows, parts: Sequence[slice], count: int, others: Sequence[Floats] = ()
+) -> tuple[Floats, Floats, Floats]:
+    """The blend's weights (features + covariates + 1, labels), and each row's held-out logits.
+
+    ``others`` are the held-out logits of further models to blend in. Their shares come last.
+    """
     held_out, finals = [], []
     for part in track(parts, "Training"):
         features = rows.features[:, part]
@@ -124,10 +129,11 @@ def fit_linear(rows: Rows, parts: Sequence[slice], count: int) -> tuple[Floats, 
         finals.append(
             discriminants(features, rows.covariates, rows.labels, count, [_SHRINKAGES[best]])[0]
         )
+    held_out += others
     shares = _blend(np.array(held_out)[:, rows.real], rows.labels[rows.real])[0]
     size = rows.features.shape[1]
     weights = np.zeros((size + rows.covariates.shape[1] + 1, count))
-    for part, share, final in zip(parts, shares, finals, strict=True):
+    for part, share, final in zip(parts, shares[: len(parts)], finals, strict=True):
         weights[part] = share * final[: part.stop - part.start]
         weights[size:] += share * final[part.stop - part.start :]
-    return weights, np.tensordot(shares, held_out, 1)
+    return weights, np.tensordot(shares, held_out, 1), shares[len(parts) :]

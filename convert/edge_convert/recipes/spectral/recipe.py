@@ -18,6 +18,7 @@ from edge_convert.progress import track
 from edge_convert.recipes.contract import Fitted, Job, Plan, Recipe
 from edge_convert.recipes.spectral.head import Head, fit_head, linear_head, on_int8_grid
 from edge_convert.recipes.spectral.linear import Rows, fit_linear, label_means
+from edge_convert.recipes.spectral.magnitudes import fit_network
 from edge_convert.recipes.spectral.peaks import find_modes
 from edge_convert.survey import Survey
 
@@ -26,6 +27,8 @@ _MOST_VALUES = 100_000_000
 _AUGMENTED_SHARE = 0.3
 _MOST_AUGMENTED = 1000
 _CLIP = 5.0
+_BENDS = (0.33, 0.67, 0.85)
+"""The quantiles of the mean temperature at which its effect may change slope."""
 
 
 class SpectralRecipe(Recipe):
@@ -64,9 +67,20 @@ class SpectralRecipe(Recipe):
         examples = Examples(FeatureStore(dataset, features, job.cache_dir), indices, Scaling())
         examples.scaling = scaling = replace(examples.statistics(), clip=_CLIP)
         scaling.signal_spread[ends[-2] :] = 1
-        rows = _rows(examples, folds, dataset, analysis, rng)
+        bends = _bends(scaling, dataset.temperatures_c[indices])
+        rows = _rows(examples, folds, dataset, analysis, bends, rng)
         # The last part marks lost sensors. Like temperature, it is allowed for but is no evidence.
-        weights, logits = fit_linear(rows, list(map(slice, ends[:-2], ends[1:-1])), count)
+        evidence = list(map(slice, ends[:-2], ends[1:-1]))
+        network, others = None, []
+        if "magnitudes" in parts:
+            spreads = scaling.signal_spread[evidence[-1]]
+            network, held_out = fit_network(rows, spreads, count, job.options.seed, ceiling=_CLIP)
+            others.append(held_out)
+        weights, logits, shares = fit_linear(rows, evidence, count, others)
+        hidden = None
+        if network and shares[0] > 0:
+            hidden, output = network.hidden, shares[0] * network.output
+            weights = np.vstack([weights[:-1], output[:-1], weights[-1] + output[-1]])
 
         centre, to_axes, to_logits = _axes(logits, rows.labels)
         axes = (logits - centre) @ to_axes
@@ -79,7 +93,7 @@ class SpectralRecipe(Recipe):
 
         weights[-1] -= centre
         passed = stretch * np.eye(len(weights), rows.covariates.shape[1], -ends[-2])
-        model = _as_keras(np.hstack([weights @ to_axes, passed]), head, examples)
+        model = _as_keras(np.hstack([weights @ to_axes, passed]), head, examples, bends, hidden)
         return Fitted(model, features, scaling, indices, special.softmax(logits[rows.real], axis=1))
 
 
@@ -115,10 +129,20 @@ def _augmented(samples: Samples, rng: np.random.Generator) -> Samples:
     return np.asarray(np.fft.irfft(spectra * colour, n) + noise, np.float32)
 
 
-def _frost(scaling: Scaling) -> Floats:
-    """0 °C on each thermometer's standardised scale. Below it a deck stiffens."""
-    frost: Floats = -scaling.temperature_offset / scaling.temperature_spread
-    return frost
+def _bends(scaling: Scaling, temperatures_c: Floats) -> Floats:
+    """(thermometers + 1, bends): the weights of a layer whose ReLUs bend the effect of temperature.
+
+    A deck stiffens below 0 °C, and elastic bearings soften ever faster in heat.
+    """
+    count = temperatures_c.shape[1]
+    frost = -scaling.temperature_offset / scaling.temperature_spread
+    bends = [np.vstack([-np.eye(count), frost.clip(-2 * _CLIP)])]
+    if count:
+        mean = scaling.temperatures(temperatures_c).mean(axis=1)
+        knots = np.quantile(mean, _BENDS)
+        # Doubled, since each spans only a part of the range, and is shrunk like the whole.
+        bends.append(2 * np.vstack([np.full((count, len(knots)), 1 / count), -knots]))
+    return np.hstack(bends)
 
 
 def _rows(
@@ -126,6 +150,7 @@ def _rows(
     folds: Indices,
     dataset: Dataset,
     analysis: Analysis,
+    bends: Floats,
     rng: np.random.Generator,
 ) -> Rows:
     count = len(examples)
@@ -138,11 +163,11 @@ def _rows(
         samples = _augmented(dataset.samples[examples.windows[origins[row]]], rng)
         signal[row] = examples.scaling.signal(np.concatenate([*analysis.parts(samples).values()]))
     temperatures = examples.scaling.temperatures(dataset.temperatures_c[examples.windows[origins]])
-    frost = np.maximum(_frost(examples.scaling) - temperatures, 0)
+    beyond = np.maximum(temperatures @ bends[:-1] + bends[-1], 0)
     size = signal.shape[1] - len(dataset.spec.channels)
     return Rows(
         signal[:, :size],
-        np.hstack([signal[:, size:], temperatures, frost]),
+        np.hstack([signal[:, size:], temperatures, beyond]),
         examples.labels[origins],
         folds[origins],
         np.arange(len(origins)) < count,
@@ -159,8 +184,10 @@ def _axes(logits: Floats, labels: Indices) -> tuple[Floats, Floats, Floats]:
     return logits.mean(axis=0), basis @ vectors / spreads, (basis @ vectors * spreads).T
 
 
-def _as_keras(projection: Floats, head: Head, examples: Examples) -> Any:
-    """Fully connected layers, concatenation, addition and softmax: all run on an Edge TPU."""
+def _as_keras(
+    projection: Floats, head: Head, examples: Examples, bends: Floats, hidden: Floats | None
+) -> Any:
+    """Dense layers, a slice, concatenation, addition and softmax: all run on an Edge TPU."""
 
     def dense(weights: Floats, flow: Any, activation: str | None = None) -> Any:
         layer = keras.layers.Dense(weights.shape[1], activation)
@@ -172,9 +199,11 @@ def _as_keras(projection: Floats, head: Head, examples: Examples) -> Any:
     flow = inputs["signal"]
     if count := examples.thermometers:
         inputs["temperatures"] = keras.Input((count,), name="temperatures")
-        below = np.vstack([-np.eye(count), _frost(examples.scaling).clip(-2 * _CLIP)])
-        frost = dense(below, inputs["temperatures"], "relu")
-        flow = keras.layers.Concatenate()([*inputs.values(), frost])
+        beyond = dense(bends, inputs["temperatures"], "relu")
+        flow = keras.layers.Concatenate()([*inputs.values(), beyond])
+    if hidden is not None:
+        units = dense(hidden, flow[:, flow.shape[1] + 1 - len(hidden) :], "relu")
+        flow = keras.layers.Concatenate()([flow, units])
     # A few large weights would round thousands of small ones to 0. A second layer holds the rest.
     rounded = np.vstack([on_int8_grid(projection[:-1]), projection[-1]])
     flow = keras.layers.Add()([dense(rounded, flow), dense(projection - rounded, flow)])
