@@ -83,6 +83,8 @@ def test_a_mistake_names_the_key_and_the_fix(tmp_path, text, message):
     [
         *("mqtt: {password: hunter2}", "mqtt: {password: 'hunter2}", "mqtt: {host: a:hunter2@b}"),
         *("mqtt: {password: !hunter2 }", "mqtt: {password: *hunter2 }"),
+        *("mqtt: {port: 'mqtt://a:hunter2@b'}", "mqtt:\n  mqtt://a:hunter2@b: 1"),
+        "source: {type: 'tcp://a:hunter2@b'}",
         "mqtt: {cert_file: '-----BEGIN PRIVATE KEY----- hunter2'}",
     ],
 )

@@ -30,7 +30,8 @@ class _Loader(yaml.SafeLoader):
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(
-                        problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                        problem=f"'{_without_address(key.value)}' is given twice",
+                        problem_mark=key.start_mark,
                     )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
@@ -142,8 +143,14 @@ def _locate(section: type[Section], location: tuple[int | str, ...]) -> tuple[st
     return key.removeprefix("."), allowed
 
 
+def _without_address(text: str) -> str:
+    """An address may hold a password or a token, wherever it has been typed."""
+    return re.sub(r"[\w+-]*://.*", "<an address>", text, flags=re.DOTALL)
+
+
 def _describe(section: type[Section], problem: ErrorDetails) -> str:
     key, allowed = _locate(section, problem["loc"])
+    key = _without_address(key)
     match problem["type"]:
         case "extra_forbidden":
             close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), allowed, 1)
@@ -155,11 +162,15 @@ def _describe(section: type[Section], problem: ErrorDetails) -> str:
             return f"{key}.type: missing; add it as config.example.yaml shows"
         case "union_tag_invalid":
             context = problem["ctx"]
-            return f"{key}.type: '{context['tag']}' is not one of {context['expected_tags']}"
+            tag = _without_address(context["tag"])
+            return f"{key}.type: '{tag}' is not one of {context['expected_tags']}"
         case "model_type" | "model_attributes_type":
             return f"{key}: should be a section, with its keys indented under it"
     fix = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     value = problem["input"]
-    if isinstance(value, dict | list) or any(word in key for word in _SECRET_WORDS):
+    secret = (isinstance(value, str) and "://" in value) or any(
+        word in key for word in _SECRET_WORDS
+    )
+    if secret or isinstance(value, dict | list):
         return f"{key}: {fix}".removeprefix(": ")
     return f"{key}: {reprlib.repr(value)} is not allowed; {fix}"
