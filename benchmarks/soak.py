@@ -58,14 +58,17 @@ def main():
         with Agent(config) as agent:
             process, day = psutil.Process(agent.process.pid), 0
             while day < options.days:
-                sizes = [time.sleep(0.02) or process.memory_info().rss / 1e6 for _ in range(10)]
+                used = [time.sleep(0.02) or process.memory_info() for _ in range(10)]
+                sizes = [each.rss / 1e6 for each in used]
+                own = np.mean([each.rss - each.shared for each in used]) / 1e6
                 peak_mb = max(peak_mb, *sizes)
-                held = np.mean(sizes), process.num_fds(), process.num_threads()
+                held = np.mean(sizes), own, process.num_fds(), process.num_threads()
                 status = agent.status()
                 day = (datetime.fromisoformat(status["time"]) - _START).total_seconds() / _DAY_S
                 if samples and int(day) > int(samples[-1][0]):
-                    today = [each[1] for each in samples if each[0] >= int(samples[-1][0])]
-                    print(f"day {int(day)}: {np.mean(today):.1f} MB", flush=True)
+                    today = [each[1:3] for each in samples if each[0] >= int(samples[-1][0])]
+                    whole_mb, own_mb = np.mean(today, axis=0)
+                    print(f"day {int(day)}: {whole_mb:.1f} MB, {own_mb:.1f} own", flush=True)
                 samples.append((day, *held))
             cpu_s = sum(process.cpu_times()[:2])
             agent.stop()
@@ -74,10 +77,14 @@ def main():
     print(f"{status['last_seq']} messages; losses: {status['losses'] or 'none'}")
     # Over a day's samples, since windows come and go, and a sample may catch a file being written.
     # The highest day counts, as a system that reclaims pages would flatter the last.
-    daily = [columns[0][days.astype(int) == day].mean() for day in range(1, options.days)]
-    memory = max(daily, default=columns[0][last].mean()) - columns[0][first].mean()
-    descriptors, threads = (np.median(c[last]) - np.median(c[first]) for c in columns[1:])
+    memory, own = (
+        max(each[days.astype(int) == day].mean() for day in range(1, options.days))
+        - each[first].mean()
+        for each in columns[:2]
+    )
+    descriptors, threads = (np.median(c[last]) - np.median(c[first]) for c in columns[2:])
     report("memory growth after the first day", memory, "MB", at_most=2)
+    report("  without the pages of files, which the system may take back", own, "MB", at_most=2)
     report("descriptor growth", descriptors, at_most=0)
     report("thread growth", threads, at_most=0)
     report("peak memory", peak_mb, "MB", at_most=100)

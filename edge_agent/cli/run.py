@@ -28,8 +28,10 @@ def run(
 
     from edge_agent.logs import log_to_stderr
     from edge_agent.service.daemon import Service
+    from edge_agent.service.memory import keep_memory_level
     from edge_agent.settings import load_settings
 
+    keep_memory_level()
     settings = load_settings(config)
     log_to_stderr(settings.log_level)
     service = Service(settings, config=config.absolute(), fresh=fresh)

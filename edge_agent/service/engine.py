@@ -1,6 +1,5 @@
 """The pipeline's thread: blocks, measurements and commands go in one at a time."""
 
-import ctypes
 import math
 import time
 from collections import Counter
@@ -52,10 +51,6 @@ _MOST_COMMITS_BEHIND = 100
 _FAILURES_COUNT_FOR_S = 86400.0
 _LEARN_NOTHING = ("clock", "timeline", "alarms", "state", "aftermath")
 """The components that go when a failure cannot be laid to one. Open alarms are taken up again."""
-
-# glibc keeps freed pages between long-lived blocks, so with large windows coming and going the
-# process would creep up for weeks. Other C libraries neither have the call nor need it.
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", int)
 
 
 class Engine(Worker[EngineEvent]):
@@ -294,7 +289,6 @@ class Engine(Worker[EngineEvent]):
             time.sleep(0.002)
 
     def _tick(self, now_s: float) -> None:
-        _malloc_trim(0)
         waited = any(each.silent_s > _FIRST_BLOCK_S for each in self.readers)
         if not self.ended and (self._live or self._begun or waited):
             self._begin()

@@ -83,7 +83,7 @@ class StateFiles:
             # A connection that could only read would stay so after the disk is mended.
             database.executescript(f"""
                 PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = {_LOG_PAGES};
-                PRAGMA journal_size_limit = {_LOG_PAGES * 4200}; PRAGMA cache_size = -512;
+                PRAGMA journal_size_limit = {_LOG_PAGES * 4200}; PRAGMA cache_size = -128;
                 PRAGMA secure_delete = OFF; BEGIN IMMEDIATE; COMMIT
             """)
             self.header_mended = version != pragma(database, "user_version")
