@@ -2,7 +2,8 @@
 
 python -m benchmarks.daily [--hours 6]
 
-The simulated bridge and every timer of the service run 30 times faster than real time.
+The simulated bridge and every timer of the service run 30 times faster than real time. The
+baseline is armed, since its state is most of what is saved every ten minutes.
 """
 
 import argparse
@@ -13,12 +14,14 @@ from pathlib import Path
 
 import psutil
 
+import edge_agent
 from benchmarks.harness import finish, report
 from tests.service.rig import Agent, Relay, bridge, write_config
 from tests.support import Mosquitto
 from tests.uplink.certificates import make_certificates
 
 _SPEED = 30
+_BASELINE = Path(edge_agent.__file__).with_name("demo") / "bridge.json"
 _HASTENED = f"""
 from edge_agent.cli import main
 from edge_agent.service import engine
@@ -41,7 +44,8 @@ def main():
         tls = f"allow_anonymous true\ncertfile {name}/broker.crt\nkeyfile {name}/broker.key"
         with Mosquitto(folder, tls) as broker, Relay(broker.port) as link:
             mqtt = {"ca_file": "ca.crt", "keepalive_s": 30 // _SPEED}
-            config = write_config(folder, link.port, source=bridge(speed=_SPEED), mqtt=mqtt)
+            source = bridge(speed=_SPEED, seed=102)
+            config = write_config(folder, link.port, source=source, baseline=_BASELINE, mqtt=mqtt)
             with Agent(config, [sys.executable, "-c", _HASTENED]) as agent:
                 process = psutil.Process(agent.process.pid)
 

@@ -8,8 +8,6 @@ The vendors' Python libraries are real. Behind them are the stand-ins, which lea
 import argparse
 import ast
 import importlib
-import os
-import statistics
 import subprocess
 import sys
 import time
@@ -49,36 +47,40 @@ def memory(name, section, libraries):
     report(f"{name}: PSS added", both_mb - pss_mb(service), "MB", at_most=35)
 
 
-def _usually_held(processes):
-    """The median descriptors and memory over a few retries, as a try in progress holds some."""
+def _held_between_tries(processes, pause):
+    """The fewest descriptors and the least memory, while the tries are made to pause."""
+    pause.write_bytes(bytes(2))
     seen = []
     for _ in range(100):
         with suppress(psutil.Error):
             held = [(each.num_fds(), each.memory_info().rss / 1e6) for each in processes]
             seen.append(tuple(map(sum, zip(*held, strict=True))))
         time.sleep(0.05)
-    return tuple(map(statistics.median, zip(*seen, strict=True)))
+    pause.write_bytes(b"")
+    return tuple(map(min, zip(*seen, strict=True)))
 
 
 def retries(name, fault, inputs, count):
     """Board 1 has ``fault``. Any other board in ``inputs`` must go on without a gap."""
     with (
         Hats(speed=1) as hats,
-        mock.patch.dict(os.environ, FAKE_HATS_NO_PAUSES="1"),
-        mock.patch.object(Backoff, "next_s", lambda _: 0.0),  # noqa: PT008 - a mock keeps its calls
+        mock.patch.object(Backoff, "next_s", lambda _: pause.stat().st_size),  # noqa: PT008 - it changes
     ):
+        # Its size is the seconds between tries, here and in the drivers' processes.
+        (pause := hats.dev / "pause_s").touch()
         board = hats.boards[1]
         setattr(board, fault, True)
         with Running(hats.settings(*inputs)) as running:
             wait_until(lambda: board.opens > _SETTLING, 3000)
             lasting = [psutil.Process(), *drivers("acquire") * (len(inputs) > 1)]
-            before, first, blocks, gaps = _usually_held(lasting), board.opens, 0, 0
+            before = _held_between_tries(lasting, pause)
+            first, blocks, gaps = board.opens, 0, 0
             running.blocks.clear()
             while board.opens < first + count:
                 time.sleep(0.5)
                 while running.blocks:
                     blocks, gaps = blocks + 1, gaps + (running.blocks.pop(0).gap_s is not None)
-            after, trouble = _usually_held(lasting), running.source.trouble
+            after, trouble = _held_between_tries(lasting, pause), running.source.trouble
     print(f"{name}, {count} retries: {trouble}")
     report("  more descriptors", after[0] - before[0], at_most=0)
     report("  more memory", after[1] - before[1], "MB", at_most=1)

@@ -6,13 +6,10 @@ from datetime import datetime
 from functools import cache
 from pathlib import Path
 
-import structlog
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from edge_agent.messages import AnyMessage, Message
 from edge_agent.store.database import reading
-
-log = structlog.get_logger()
 
 
 @cache
@@ -57,18 +54,3 @@ def read_payloads(
     """
     with reading(state_dir) as database:
         yield from database.execute(query, span)
-
-
-def read_history(
-    state_dir: Path,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    *,
-    standing: bool = False,
-) -> Iterator[Message]:
-    """What ``read_payloads`` finds, as messages."""
-    for subtopic, payload in read_payloads(state_dir, since, until, standing=standing):
-        try:
-            yield parse_message(payload)
-        except ValidationError:
-            log.warning("a stored message is unreadable and is left out", subtopic=subtopic)

@@ -23,7 +23,7 @@ from edge_agent.settings import load_settings
 from edge_agent.settings.simulator import SimulatorSettings
 from edge_agent.sources.simulator import SimulatorSource
 from edge_agent.store.folder import state_folder
-from edge_agent.store.history import read_history
+from edge_agent.store.history import parse_message, read_payloads
 from edge_agent.testing import FakeSource
 from tests.support import AGENT, ROOT, Subscriber, wait_until
 
@@ -39,6 +39,10 @@ def write_config(folder, port, **sections):
     path = Path(folder) / "gateway.yaml"
     path.write_text(yaml.safe_dump(json.loads(json.dumps(document | sections, default=str))))
     return path
+
+
+def read_history(folder, *span, **options):
+    return [parse_message(payload) for _, payload in read_payloads(folder, *span, **options)]
 
 
 def bridge(**fields):

@@ -20,9 +20,10 @@ from edge_agent.service.daemon import Service
 from edge_agent.service.events import Operate
 from edge_agent.settings import Settings
 from edge_agent.signals import WindowSpec
-from edge_agent.store.history import parse_message, read_history
+from edge_agent.store.history import parse_message
 from edge_agent.testing import FakeClock, FakeSource
 from edge_agent.uplink.connection import Answered, Connected, Disconnected, Outgoing, Received
+from tests.service.rig import read_history
 
 PREFIX = "shm/river/pier"
 _HEALTHY_HZ = 10

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from edge_agent.errors import UserError
 from edge_agent.messages import Alarm, State, Summary, utc
 from edge_agent.store.checkpoints import pack, unpack
-from edge_agent.store.history import read_history
 from edge_agent.store.outbox import Outbox
 from edge_agent.store.sqlite import setting_format
+from tests.service.rig import read_history
 
 
 def message(kind, time_s=0, text="x" * 300):
@@ -248,7 +248,7 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path, version):
         outbox.add([message("alarm")])
     with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
         database.executescript(setting_format(version))
-    for attempt in (lambda: opened(tmp_path), lambda: list(read_history(tmp_path))):
+    for attempt in (lambda: opened(tmp_path), lambda: read_history(tmp_path)):
         with pytest.raises(UserError, match="newer edge-agent"):
             attempt()
     assert not (tmp_path / "state.db.damaged").exists()

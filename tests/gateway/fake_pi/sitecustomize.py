@@ -36,5 +36,5 @@ if sys.orig_argv[-1].startswith("edge_agent.sources.drivers"):
 
     mcc.DEVICE_FOLDER = Path(os.environ["FAKE_HATS"]).parent
     mcc.gpiod.Chip = _chip
-    if "FAKE_HATS_NO_PAUSES" in os.environ:
-        Backoff.next_s = lambda _: 0.0
+    if (pause := mcc.DEVICE_FOLDER / "pause_s").exists():
+        Backoff.next_s = lambda _: pause.stat().st_size
