@@ -4,8 +4,6 @@ A command is a module with a Typer ``app``. It imports only typer and ``options`
 the rest inside its function, which is what keeps ``--help`` fast.
 """
 
-import atexit
-import gc
 import importlib
 import os
 import sys
@@ -58,8 +56,6 @@ def run_program(name: str, summary: str, package: str, commands: Sequence[str]) 
     ) -> None:
         pass
 
-    # The system takes the memory back, so a last search for garbage only delays the exit.
-    atexit.register(gc.freeze)
     try:
         app(prog_name=name)
     except (UserError, OSError) as error:
