@@ -1,7 +1,7 @@
 """Time series and spectra as network inputs."""
 
 import math
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +11,34 @@ from edge_agent.features.contract import Extractor, Features
 from edge_agent.signals import Floats, Samples
 
 Spectra = NDArray[np.complex64]
+T = TypeVar("T", np.float32, np.float64)
 
 MAX_FFT = 1 << 22
 MAX_BINS = 2048
 _TINY = np.float32(1e-30)
 _SMOOTHED_AT_ONCE = 32
+_NUMPY_1 = np.__version__.startswith("1.")
+"""The runtimes that match a Coral's library need it."""
+
+
+def dots(first: NDArray[T], second: NDArray[T]) -> NDArray[T]:
+    """Of real rows, along the last axis. NumPy 1 has no ``vecdot``."""
+    return np.asarray(first[..., None, :] @ second[..., None])[..., 0, 0]
+
+
+def rfft_into(spectra: NDArray[Any], rows: Samples) -> None:
+    """Orthonormal, into an array of any layout."""
+    if _NUMPY_1:
+        spectra[...] = np.fft.rfft(rows, norm="ortho")
+    else:
+        np.fft.rfft(rows, norm="ortho", out=spectra)
 
 
 def z_score(samples: Samples) -> tuple[Samples, Samples]:
     """Each row at mean 0 and variance 1, and its standard deviation before that."""
     n = samples.shape[-1]
     centred = samples - samples.sum(axis=-1, keepdims=True) / np.float32(n)
-    level = np.sqrt(np.vecdot(centred, centred) / np.float32(n))
+    level = np.sqrt(dots(centred, centred) / np.float32(n))
     centred *= 1 / (level[..., None] + _TINY)
     return centred, level
 

@@ -18,6 +18,7 @@ from edge_agent.features.spectra import (
     Segments,
     Smoother,
     Spectra,
+    dots,
     power_of,
     smoothing,
     z_score,
@@ -205,7 +206,7 @@ class Analysis:
 
     def _centres(self, power: Samples) -> Samples:
         weights = np.square(power, dtype=np.float64) * self._bands + 1e-60
-        centres: Samples = np.vecdot(weights, self._offsets) / weights.sum(axis=1)
+        centres: Samples = dots(weights, self._offsets) / weights.sum(axis=1)
         return centres
 
 

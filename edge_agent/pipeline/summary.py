@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from edge_agent.detectors.contract import Finding
+from edge_agent.features.spectra import dots
 from edge_agent.messages import ModeReading, SlowSummary
 from edge_agent.signals import Block, Floats, Layout, Samples
 
@@ -87,7 +88,7 @@ class LevelMeter:
         swings, self._waiting = np.array(self._waiting, np.float32), []
         length = swings.shape[2]
         swings -= swings @ np.full((length, 1), 1 / length, np.float32)
-        energies = np.vecdot(swings, swings)
+        energies = dots(swings, swings)
         whole = np.isfinite(energies)
         self._energy += energies.sum(axis=0, where=whole)
         self._count += length * whole.sum(axis=0)

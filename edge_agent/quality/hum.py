@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_agent.features.spectra import dots
 from edge_agent.quality.episode import Doubt
 from edge_agent.signals import Samples
 
@@ -43,7 +44,7 @@ class HumCheck:
         count, channels, _ = centred.shape
         parts = centred[:, :, : self._parts * self._part].reshape(count, -1, self._part)
         phasors = (parts @ self._waves).reshape(count, channels, -1)
-        return phasors, np.vecdot(phasors, phasors).tolist()
+        return phasors, dots(phasors, phasors).tolist()
 
     def humming(
         self,

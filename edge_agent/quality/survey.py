@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge_agent.features.spectra import dots
 from edge_agent.quality.hum import HumCheck
 from edge_agent.quality.repeats import Fingerprints, runs_around
 from edge_agent.signals import Mask, Samples
@@ -64,7 +65,7 @@ def survey(frames: Samples, hum: HumCheck) -> list[Survey]:
     centred = frames - means[:, :, None]
     parts = max(1, min(_MOMENTS, length // _SHORTEST_MOMENT))
     moments = centred[:, :, : length - length % parts].reshape(count, channels, parts, -1)
-    each_power = np.vecdot(moments, moments) / np.float32(length // parts)
+    each_power = dots(moments, moments) / np.float32(length // parts)
     powers = each_power @ _averager(parts), each_power.min(axis=2), each_power[:, :, -2:]
     flat, repeats = frames.reshape(-1), np.empty(frames.shape, bool)
     np.equal(flat[1:], flat[:-1], out=repeats.reshape(-1)[1:])

@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 
 from edge_agent.features.modes.ssi import Complexes, Poles, Subspace, medians
-from edge_agent.features.spectra import Spectra
+from edge_agent.features.spectra import Spectra, rfft_into
 from edge_agent.signals import Floats, Samples
 
 USABLE_BAND = 0.45
@@ -144,7 +144,7 @@ def _spectrum(samples: Samples) -> Spectra:
                 start, end = channel[: n // 32].mean(), channel[-(n // 32) :].mean()
                 np.subtract(channel, start, out=level)
                 level -= steps * ((end - start) / n)
-        np.fft.rfft(levels, norm="ortho", out=spectrum[rows])
+        rfft_into(spectrum[rows], levels)
     return spectrum
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_agent.features.spectra import Spectra, segments_of
+from edge_agent.features.spectra import Spectra, rfft_into, segments_of
 from edge_agent.signals import Floats, Samples
 
 Complexes = NDArray[np.complex128]
@@ -51,9 +51,14 @@ def _correlations(samples: Samples, weights: Samples, lags: int) -> tuple[Floats
 
     def spectra(segments: Samples) -> Spectra:
         """(bins, channels, segments)"""
-        lines: NDArray[Any] = np.empty((length // 2 + 1, *segments.shape[:2]), np.complex64)
-        np.fft.rfft(segments, norm="ortho", out=lines.transpose(1, 2, 0))
+        lines = np.empty((length // 2 + 1, *segments.shape[:2]), np.complex64)
+        rfft_into(lines.transpose(1, 2, 0), segments)
         return lines
+
+    def adjoint(segments: Samples) -> Spectra:
+        lines = spectra(segments)
+        np.conjugate(lines, out=lines)
+        return lines.swapaxes(1, 2)
 
     cross = np.zeros((2, length // 2 + 1, channels, channels), np.complex64)
     for start in range(0, n, _SEGMENTS_AT_ONCE * hop):
@@ -68,9 +73,9 @@ def _correlations(samples: Samples, weights: Samples, lags: int) -> tuple[Floats
         segments *= roots
         rooted = spectra(segments)
         segments[:, :, hop:] = 0
-        cross[1] += np.vecdot(spectra(segments)[:, None], rooted[:, :, None])
+        cross[1] += rooted @ adjoint(segments)
         segments *= roots
-        cross[0] += np.vecdot(spectra(segments)[:, None], plain[:, :, None])
+        cross[0] += plain @ adjoint(segments)
     sums = np.fft.irfft(cross, axis=1, norm="ortho")[:, :lags]
     earlier, both = sums.astype(float) * (length**0.5 / n)
     return earlier, both
