@@ -154,7 +154,7 @@ def _duration(seconds: float) -> str:
 def describe(baseline: Baseline) -> str:
     """What a baseline covers, and what it can detect."""
     range_c = baseline.monitor.thermometers.range_c
-    variances = baseline.monitor.regression.variances.sum(axis=0) / 100**2
+    variances = baseline.monitor.regression.scatter.variances[0].sum(axis=0) / 100**2
     lines = [
         f"Learned from {baseline.windows} windows of {_duration(baseline.window_s)} "
         f"over {_duration(baseline.span_s)}.",

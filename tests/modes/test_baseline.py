@@ -58,7 +58,7 @@ def test_first_winter(thermometers):
     assert first_alarm(findings) is None
     assert (standings(findings) == "healthy").mean() > 0.95
     assert [f.baseline for f in findings if f.baseline][-1].temperature_range_c[0] < 0
-    assert len(json.dumps(detector.save())) < min(size + 200, 60_000)
+    assert len(json.dumps(detector.save())) < min(size + 200, 65_000)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +119,25 @@ def test_far_mode(summer, mode, loss):
     assert anomaly(findings[-1]).change == pytest.approx(-loss, abs=0.01)
 
 
+def test_low_from_the_first_window():
+    """A mode that is 3.5 % low when a day's baseline is loaded never reads healthy."""
+    hours = rough_hours(7, JUNE, 2 * DAY, scatter=0.002, missing=0, outliers=0)
+    findings = hours[DAY:].lowered([0.035, 0, 0, 0, 0]).judged_by(detector_for(hours[:DAY].learn()))
+    assert "healthy" not in standings(findings)
+    assert first_alarm(findings) <= 8
+
+
+def test_small_step_in_frost():
+    """Where frost has proved to follow the thermometer closely, 1.5 % is found in it."""
+    hours = rough_hours(3, 0, 50 * DAY)
+    before, after = split(hours, 40)
+    start = np.convolve(after.temperatures_c[:, 0] < -1, np.ones(DAY), "valid").argmax()
+    detector = detector_for(None)
+    assert first_alarm(hours[: len(before.hours) + start].judged_by(detector)) is None
+    assert after.temperatures_c[start : start + DAY].mean() < -1
+    assert first_alarm(after[start : start + DAY].lowered(0.015).judged_by(detector))
+
+
 @pytest.mark.parametrize("window_s", [3600, 600, 60])
 def test_queue_of_lorries(window_s):
     """An hour at 2 % raises no alarm with any length of window; the same loss that stays does."""
@@ -138,8 +157,9 @@ def test_queue_of_lorries(window_s):
 
     baseline = learn_baseline(observations(0)[:count])
     for lasting, alarms in ((hour, False), (4 * hour, True)):
-        findings = map(detector_for(baseline).judge, observations(lasting)[count:])
+        findings = list(map(detector_for(baseline).judge, observations(lasting)[count:]))
         assert (first_alarm(findings) is not None) == alarms
+        assert alarms or {*standings(findings[2 * hour + 3 :])} == {"healthy"}
 
 
 def test_snow(summer):
@@ -153,7 +173,7 @@ def test_snow(summer):
     assert not anomaly(later[:DAY].lowered(0.03).judged_by(detector)[-1]).passed
 
 
-@pytest.mark.parametrize("thermometers", [7, 1])
+@pytest.mark.parametrize("thermometers", [7, 2, 1])
 @pytest.mark.parametrize("fault", ["sun", "creeps up", "creeps down"])
 def test_thermometer_faults(fault, thermometers):
     """In winter, a thermometer in the sun or one that creeps raises no anomaly."""

@@ -119,3 +119,13 @@ def test_sensors_change(armed, columns, names):
         for each in windows(150, 4, SHAPES[:, columns], names)
     ]
     assert {*anomaly([armed.judge(each) for each in lowered][-1]).shapes[0].after} == {*names}
+
+
+def test_many_channels():
+    """An alarm on 300 channels carries only as many shapes as a broker is sure to take."""
+    shapes, names = np.tile(SHAPES, 50), tuple(map(str, range(300)))
+    detector = detector_for(None, learn_days=0.1)
+    judged(detector, 0, 20, shapes, names)
+    for each in windows(20, 4, shapes, names):
+        finding = detector.judge(replace(each, frequencies_hz=0.96 * each.frequencies_hz))
+    assert len(anomaly(finding).shapes) == 3

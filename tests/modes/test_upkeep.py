@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from edge_agent.detectors.baseline.file import load_baseline, parse_baseline
@@ -85,6 +86,25 @@ def test_thermometers_change_while_learning():
     ).judged_by(detector)
     LEARNED[DAY:].judged_by(detector)
     assert {*parse_baseline(detector.command("export", ""), "").temperatures} == {*NAMES}
+
+
+@pytest.mark.parametrize("before", [0, 1])
+def test_thermometers_added_when_armed(before):
+    """They raise nothing, are learned at once, and make the forecasts better."""
+    hours = replace(viaduct_hours(1, 150, 36), names=NAMES)
+    shade_c = 4 * np.sin(hours.hours / 3)
+    hours.temperatures_c[:, -1] += shade_c
+    hours = hours.lowered(0.002 * shade_c[:, None])
+    fewer = replace(hours, temperatures_c=hours.temperatures_c[:, :before], names=NAMES[:before])
+    without = detector_for(None)
+    fewer[:340].judged_by(without)
+    added, scatters = restarted(without), []
+    for detector, later in ((without, fewer), (added, hours)):
+        findings = later[340:].judged_by(detector)
+        assert not any(finding.concerns for finding in findings)
+        scatters.append(np.diff([f.scores["frequency_loss"] for f in findings[-200:]][::6]).std())
+    assert scatters[1] < 0.7 * scatters[0]
+    assert parse_baseline(added.command("export", ""), "").temperatures == NAMES
 
 
 @pytest.mark.parametrize("reset_first", [False, True])

@@ -231,11 +231,5 @@ def _spec(baseline: Baseline | None, layout: Layout | None, settings: ModeSettin
         return modal_spec(layout, min(baseline.window_s, settings.window_s), top_hz)
     rate_hz = min(baseline.analysis_rate_hz, layout.sample_rate_hz)
     # If a sensor that it knows has gone, any other may be its successor.
-    channels, thermometers = (
-        known if {*known} <= {*present} else present
-        for known, present in (
-            (baseline.channels, layout.names),
-            (baseline.temperatures, layout.temperatures),
-        )
-    )
-    return WindowSpec(channels, rate_hz, round(baseline.window_s * rate_hz), thermometers)
+    channels = baseline.channels if {*baseline.channels} <= {*layout.names} else layout.names
+    return WindowSpec(channels, rate_hz, round(baseline.window_s * rate_hz), layout.temperatures)

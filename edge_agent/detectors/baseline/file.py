@@ -16,7 +16,7 @@ from edge_agent.errors import UserError
 from edge_agent.features.dlm.changes import ChangeTest
 from edge_agent.features.dlm.monitor import Monitor
 from edge_agent.features.dlm.stored import Stored, same_shapes
-from edge_agent.features.dlm.weather import DAY_S, MOST_THERMOMETERS
+from edge_agent.features.dlm.weather import HOUR_S, MOST_THERMOMETERS
 from edge_agent.files import replacing
 
 VERSION = 2
@@ -52,7 +52,7 @@ class Baseline(Stored):
     def _fits_together(self) -> Self:
         each, channels = np.ones(len(self.frequencies_hz)), len(self.channels)
         monitor = Monitor.prior(each, len(self.temperatures), np.ones((5, len(each))))
-        if not self.monitor.test.recent.size:
+        if not self.monitor.test.levels.size:
             self.monitor.test = monitor.test
         if not (
             same_shapes(self.monitor, monitor)
@@ -61,7 +61,9 @@ class Baseline(Stored):
             and sorted(self.shapes.places)
             == list(range(channels))
             == list(range(len(self.shapes.signs)))
-            and self.monitor.regression.variances.min() > 0
+            and self.monitor.regression.scatter.variances[0].min() > 0
+            and self.monitor.regression.scatter.variances.min() >= 0
+            and 0 <= self.monitor.thermometers.in_mean <= len(self.temperatures)
         ):
             raise ValueError("its tables do not fit together")
         return self
@@ -69,8 +71,8 @@ class Baseline(Stored):
     @property
     def smallest_change(self) -> float:
         """The sudden loss in all modes that it finds within a day, as a share of 1."""
-        windows_a_day = self.tracks.presence * max(DAY_S / self.window_s, 6)
-        return round(float(-np.expm1(-self.monitor.smallest_change(windows_a_day) / 100)), 4)
+        windows_an_hour = self.tracks.presence * max(HOUR_S / self.window_s, 1 / 4)
+        return round(float(-np.expm1(-self.monitor.smallest_change(windows_an_hour) / 100)), 4)
 
     def text(self) -> str:
         """Its file, which holds what was learned and no evidence of a change."""

@@ -12,7 +12,7 @@ from edge_agent.detectors.baseline.tracks import Tracks
 from edge_agent.detectors.baseline.watch import follow
 from edge_agent.errors import UserError
 from edge_agent.features.dlm.monitor import Monitor
-from edge_agent.features.dlm.regression import LEAST, variances_of
+from edge_agent.features.dlm.scatter import PRIORS, variances_of
 from edge_agent.features.dlm.weather import DAY_S, LONG_GAP_S, MOST_THERMOMETERS
 from edge_agent.features.modes.tracking import find_tracks
 from edge_agent.signals import Floats, Mask
@@ -22,6 +22,8 @@ _LEAST_PRESENCE = 0.25
 _SEED_ROWS = 120
 _SEARCH_ROWS = 1500
 """Tracks are sought in at most this many windows."""
+_FIRST_ICE = 3.0
+"""Per cent. Data that begins in the cold may begin with ice from a frost that it never saw."""
 _PACES_HZ = np.outer([1, 2, 3, 4], [1.4, 3.2])
 """The harmonics of walking and jogging."""
 _WANDER = 1.2
@@ -106,7 +108,6 @@ class _Passes:
         self._observations, self._stride = observations, stride
         self.observed = _padded(observations)
         self.times_s = np.array([each.elapsed_s for each in observations], float)
-        self.frost = 0.0
         self._first = observations[0]
 
     def blank(self, values: Floats, variances: Floats, sensitivity: float = 1) -> Baseline:
@@ -118,7 +119,10 @@ class _Passes:
         monitor.thermometers.sensitivity = sensitivity
         # From no knowledge at all, a first window with one of a close pair could swap the two.
         start = np.array([np.median(track[np.isfinite(track)][:3]) for track in values.T])
-        monitor.regression.update(monitor.expect(LONG_GAP_S, first.temperatures_c), start, True)
+        forecast = monitor.expect(LONG_GAP_S, first.temperatures_c)
+        if forecast.weather.cold and not monitor.regression.blind:
+            monitor.regression.allow_ice(_FIRST_ICE)
+        monitor.regression.update(forecast, start, learns=True)
         return Baseline(
             channels=first.channels,
             temperatures=first.thermometer_names,
@@ -158,7 +162,6 @@ class _Passes:
             else:
                 monitor.regression.update(step.forecast, step.values, learns=True)
             values.append(step.values)
-            self.frost += (step.forecast.weather.frost - self.frost) / len(values)
             regressors.append(step.forecast.weather.regressors)
         return np.array(values), values - monitor.regression.curve(np.array(regressors))[0].T
 
@@ -191,7 +194,7 @@ def learn_baseline(observations: Sequence[Observation], stride: int = 1) -> Base
     own = np.array([[1], [1], [not names], [not names], [1]])
     variances = own * variances_of(times_s, values)
     for _ in range(3):
-        rough = passes.blank(values, np.maximum(variances, [[1], [1], [9], [16], [1]] * LEAST))
+        rough = passes.blank(values, np.maximum(variances, [[1], [1], [9], [9], [1]] * PRIORS[0]))
         rough.tracks.presence[:] = 0.7
         values, residuals = passes.run(rough, _SEARCH_ROWS, tests=False)
         # Modes that the first rows lacked are sought in what is left, less the joint movement.
@@ -201,10 +204,10 @@ def learn_baseline(observations: Sequence[Observation], stride: int = 1) -> Base
         found = np.column_stack([values, find_tracks(left - shifts, least) + shifts])
         found = _distinct(found, least, raw=bool(channels))
         if np.array_equal(found, values, equal_nan=True):
-            variances = variances_of(times_s, residuals, passes.frost)
+            variances = variances_of(times_s, residuals)
             break
         values, variances = found, own * variances_of(times_s, found)
     sensitivity = min(max(rough.monitor.regression.sensitivity(), 0.4), 1)
-    baseline = passes.blank(values, np.maximum(variances, LEAST), sensitivity)
+    baseline = passes.blank(values, variances, sensitivity)
     passes.run(baseline, None, tests=True)
     return baseline

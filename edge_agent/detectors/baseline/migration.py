@@ -8,8 +8,11 @@ from edge_agent.detectors.baseline.observation import unnamed
 from edge_agent.detectors.baseline.shapes import Shapes, real_shapes
 from edge_agent.detectors.baseline.tracks import Tracks
 from edge_agent.features.dlm.monitor import Monitor
-from edge_agent.features.dlm.regression import LEAST
-from edge_agent.features.dlm.weather import DAY_S, MOST_THERMOMETERS
+from edge_agent.features.dlm.scatter import PRIORS, SPELL
+from edge_agent.features.dlm.weather import MOST_THERMOMETERS
+
+_DOUBT = PRIORS[0, SPELL]
+"""Each point of a curve may hold one spell of weather."""
 
 
 @np.errstate(all="raise", under="ignore")
@@ -21,16 +24,13 @@ def upgrade_file(old: dict[str, Any]) -> dict[str, Any]:
     covariance = 1e4 * np.array((thermal or old)["limits"]["covariance"])
     # Its scatter was not split by memory. With no thermometer, most of it is the weather.
     shares = np.array([0.5, 0.3, 0.1, 0.1, 0] if thermal else [0.2, 0.2, 0.3, 0.5, 0])[:, None]
-    monitor = Monitor.prior(
-        levels, len(offsets_c), np.maximum(shares * covariance.diagonal(), LEAST)
-    )
+    monitor = Monitor.prior(levels, len(offsets_c), shares * covariance.diagonal())
     monitor.thermometers.usual_c += offsets_c
     if thermal:
         teach_curve(monitor, thermal["curve"])
     else:
-        monitor.regression.teach(monitor.thermometers.steady(np.zeros(1))[0], levels, LEAST[3])
+        monitor.regression.teach(monitor.thermometers.steady(np.zeros(1))[0], levels, _DOUBT)
         monitor.regression.blind = True
-    monitor.regression.watched_s = min(old["span_s"], 14 * DAY_S)
     presence = np.array(tracks["presence"])
     misses = np.maximum(tracks["absence_limits"], 5.5) / -np.log1p(-presence.clip(0.1, 0.95))
     shapes = Shapes.blank(len(levels), len(old["channels"]))
@@ -61,4 +61,4 @@ def teach_curve(monitor: Monitor, curve: dict[str, Any]) -> None:
     for regressors, hz, doubt in zip(
         monitor.thermometers.steady(knots_c), frequencies_hz, doubts, strict=True
     ):
-        monitor.regression.teach(regressors, 100 * np.log(hz), (100 * doubt) ** 2 + LEAST[3])
+        monitor.regression.teach(regressors, 100 * np.log(hz), (100 * doubt) ** 2 + _DOUBT)

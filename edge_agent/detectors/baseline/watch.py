@@ -11,9 +11,10 @@ from edge_agent.detectors.baseline.file import Baseline
 from edge_agent.detectors.baseline.location import ModalChange, locate
 from edge_agent.detectors.baseline.observation import Observation, renamed, unnamed
 from edge_agent.detectors.contract import BaselineView, Concern, Finding, Standing
+from edge_agent.features.dlm.changes import QUEUE
 from edge_agent.features.dlm.regression import Forecast
 from edge_agent.features.dlm.stored import Stored
-from edge_agent.features.dlm.weather import DAY_S, HOUR_S, LONG_GAP_S
+from edge_agent.features.dlm.weather import DAY_S, HOUR_S, LONG_GAP_S, MOST_THERMOMETERS
 from edge_agent.features.modes.tracking import Indices
 from edge_agent.messages import Condition
 from edge_agent.signals import Floats, Mask
@@ -22,7 +23,8 @@ from edge_agent.structure import CANNOT_TELL, StructureSettings
 _SUSPECT = 0.8
 """Of the threshold. A healthy bridge is past it for about one window in a thousand."""
 _FAR = 4.5
-"""Per cent. A window with a mode this far out, and beyond its scatter, is never healthy."""
+"""Per cent. A window with a mode this far out, or lower than standing traffic could make it, is
+never healthy, unless that is within three standard deviations."""
 _CLOSE = 3.0
 """Per cent. Modes nearer than this to each other trade shapes with the temperature."""
 _SEEN_SHARE = 0.8
@@ -126,6 +128,12 @@ class Watch(Stored):
         baseline.temperatures = after = renamed(before, present)
         if after != before and before != unnamed(len(before)) and observation.thermometers:
             self.renaming, self.renaming_s = wording.renaming(before, after), DAY_S
+        if observation.thermometers and {*after} <= {*present}:
+            for name in [name for name in present if name not in after][
+                : MOST_THERMOMETERS - len(after)
+            ]:
+                baseline.temperatures = after = (*after, name)
+                baseline.monitor.add_thermometer()
         if observation.channels != baseline.channels:
             if not {*observation.channels} & {*baseline.channels}:
                 baseline.channels = renamed(baseline.channels, observation.channels)
@@ -151,7 +159,7 @@ class Watch(Stored):
             found = ModalChange(
                 frequencies_hz=expected_hz,
                 shifts=change.sizes / 100,
-                shift_errors=np.sqrt(monitor.regression.covariances[:, -1, -1]) / 100,
+                shift_errors=np.sqrt(monitor.regression.change[1]) / 100,
                 before=shapes.expected(temperature_c),
                 after=shapes.since(change.age_s),
                 shape_errors=np.sqrt(
@@ -170,9 +178,13 @@ class Watch(Stored):
         if anomaly and not anomaly.passed:
             return "unknown" if declined else "damaged", "suspect", anomaly.explanation
         errors = step.values - forecast.expected
+        shifts, scatter = step.values - forecast.healthy, baseline.monitor.regression.scatter
         far = errors**2 > np.maximum(9 * (forecast.doubt + forecast.noise), _FAR**2)
+        # The filter soon expects a fall that it cannot yet call a change.
+        spreads = np.sqrt(forecast.doubt + scatter.under(forecast.conditions).sum(axis=0))
+        far |= -shifts > np.maximum(3 * spreads, QUEUE)
         if far.any() or baseline.monitor.score >= _SUSPECT:
-            shifts, expected_hz = step.values - forecast.healthy, np.exp(forecast.healthy / 100)
+            expected_hz = np.exp(forecast.healthy / 100)
             moved = wording.moved(shifts, expected_hz, forecast.weather.temperature_c)
             # One mode alone that is far out in one window is most likely misidentified.
             plain = baseline.monitor.score >= 1 and far.sum() != 1

@@ -18,6 +18,8 @@ _SIZES = (0.02, 0.05)
 _ADJECTIVES = ("small", "marked", "large")
 _BAND_DEVIATIONS = 3
 _MOST_NAMED = 3
+_MOST_PLACES = 1024
+"""Modes times channels in an alarm's shapes, which keeps it within any broker's size limit."""
 
 
 def readings(
@@ -113,17 +115,16 @@ def _peak(shape: Floats) -> float:
 def _shape_changes(
     baseline: Baseline, temperature_c: float | None, ago_s: float
 ) -> tuple[ShapeChange, ...]:
-    shapes = baseline.shapes
+    befores, afters = baseline.shapes.expected(temperature_c), baseline.shapes.since(ago_s)
+    known = np.flatnonzero(befores.any(axis=1) & afters.any(axis=1))
+    most_changed = known[np.argsort(-((afters - befores)[known] ** 2).sum(axis=1))]
     return tuple(
         ShapeChange(
             track=track,
-            before=_by_channel(baseline, before, _peak(before)),
-            after=_by_channel(baseline, after, _peak(before)),
+            before=_by_channel(baseline, befores[track], _peak(befores[track])),
+            after=_by_channel(baseline, afters[track], _peak(befores[track])),
         )
-        for track, (before, after) in enumerate(
-            zip(shapes.expected(temperature_c), shapes.since(ago_s), strict=True)
-        )
-        if before.any() and after.any()
+        for track in sorted(most_changed[: _MOST_PLACES // max(len(befores.T), 1)].tolist())
     )
 
 
@@ -183,7 +184,7 @@ def view(baseline: Baseline, note: str) -> BaselineView:
     values, variances = regression.curve(thermometers.steady(knots_c))
     # Each window is judged about its own expected value, in which most of the doubt cancels.
     variances = variances.clip(0, 0.3**2) + np.transpose(
-        [regression.scatter(float(each < 1)).sum(axis=0) for each in knots_c]
+        [baseline.monitor.scatter(each < 1).sum(axis=0) for each in knots_c]
     )
     reach = _BAND_DEVIATIONS * np.sqrt(variances)
     lines = (

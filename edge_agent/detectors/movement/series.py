@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from edge_agent.features.dlm.monitor import Monitor
-from edge_agent.features.dlm.regression import variances_of
+from edge_agent.features.dlm.scatter import variances_of
 from edge_agent.features.dlm.stored import Stored
 from edge_agent.features.dlm.weather import LONG_GAP_S
 from edge_agent.signals import Floats

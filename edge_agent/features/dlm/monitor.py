@@ -4,14 +4,17 @@ from typing import Self
 
 import numpy as np
 
-from edge_agent.features.dlm.changes import SMALLEST, THRESHOLD, ChangeTest
+from edge_agent.features.dlm.changes import SMALLEST, ChangeTest, threshold
 from edge_agent.features.dlm.regression import Forecast, Regression
+from edge_agent.features.dlm.scatter import MEMORIES_S, NOISE
 from edge_agent.features.dlm.stored import Array, Stored
-from edge_agent.features.dlm.weather import DAY_S, Thermometers
+from edge_agent.features.dlm.weather import DAY_S, HOUR_S, Thermometers
 from edge_agent.signals import Floats
 
 _RISE_ALLOWANCE = 1.0
 """Damage seldom stiffens, so the first per cent of a rise does not count."""
+_CALM_WINDOWS = 6
+"""In which a change must be gone before it has passed: as many as find one in a single series."""
 
 
 class Change(Stored):
@@ -31,7 +34,7 @@ class Change(Stored):
 
     @property
     def passed(self) -> bool:
-        return self.calm >= 6
+        return self.calm >= _CALM_WINDOWS
 
     @property
     def per_day(self) -> float | None:
@@ -55,13 +58,23 @@ class Monitor(Stored):
 
     @classmethod
     def prior(cls, levels: Floats, thermometers: int, variances: Floats) -> Self:
-        blank = Thermometers.blank(thermometers)
-        regression = Regression.prior(levels, blank.steady(np.zeros(1)).shape[1], variances)
-        return cls(
-            thermometers=blank,
+        regression = Regression.prior(levels, variances)
+        monitor = cls(
+            thermometers=Thermometers.blank(thermometers),
             regression=regression,
             test=ChangeTest.blank(*regression.means.shape),
         )
+        monitor._widen()
+        return monitor
+
+    def add_thermometer(self) -> None:
+        """What it adds to the others is learned from now on, and all else is kept."""
+        self.thermometers.add()
+        self._widen()
+
+    def _widen(self) -> None:
+        self.regression.widen(self.thermometers.steady(np.zeros(1)).shape[1])
+        self.test.widen(self.regression.means.shape[1])
 
     def expect(self, passed_s: float, temperatures_c: Floats) -> Forecast:
         self.passed_s = passed_s
@@ -74,39 +87,38 @@ class Monitor(Stored):
         regression, test, passed_s = self.regression, self.test, self.passed_s
         learns = learning or not (regression.changed or regression.blind)
         innovation = regression.update(forecast, values, learns)
-        test.add(passed_s, forecast, innovation)
+        test.add(passed_s, forecast, innovation, regression.means)
         # A rise may be ice. While a change lasts, it may be that change's end.
-        rise = 0 if regression.changed else None if forecast.weather.cold else self.rise_allowance
-        evidence = test.strongest(forecast, regression.correlation(forecast.frost), rise)
+        rise = 0 if regression.changed else np.inf if forecast.weather.cold else self.rise_allowance
+        evidence = test.strongest(forecast, regression.scatter.correlation, rise)
         # One window is never an alarm, so the one before must have pointed the same way.
-        lasting, self.score = evidence.lasting and self.score > 0.5, evidence.score / THRESHOLD
+        lasting, self.score = evidence.lasting and self.score > 0.5, evidence.score
+        seen = innovation.precisions > 0
         if self.change:
             self.change.age_s += passed_s
-        # Learning is done once, and damage that it takes for normal is never found.
-        if lasting and self.score >= (0.85 if learning and evidence.shared > 2 else 1):
+        if lasting and self.score >= 1:
             age_s, gradual = test.onset(evidence.hypothesis)
             if not regression.changed:
                 first = (0, 0) if gradual else None
-                self.change = Change(age_s=age_s, sizes=regression.change.copy(), first=first)
+                self.change = Change(age_s=age_s, sizes=regression.change[0], first=first)
             regression.take_change(*test.taken(evidence.hypothesis))
             self.restart_test()
         elif not regression.changed:
-            regression.calibrate(forecast, innovation, passed_s)
+            regression.scatter.learn(forecast.conditions, innovation.scores, seen, passed_s)
         if self.change and regression.changed:
-            self._follow(self.change, bool(innovation.precisions.any()))
+            self._follow(self.change, bool(seen.any()))
 
     def _follow(self, change: Change, seen: bool) -> None:
-        sizes, variances = self.regression.change.copy(), self.regression.covariances[:, -1, -1]
-        alike = float(np.average(sizes, weights=1 / variances))
-        spreads = np.sqrt(variances)
-        furthest = int((np.abs(sizes) - 2 * spreads).argmax())
+        sizes, variances = self.regression.change
+        alike, spreads = float(np.average(sizes, weights=1 / variances)), np.sqrt(variances)
+        # The series moved alike if each is within a fifth of that, give or take its error.
         apart = (np.abs(sizes - alike) > 2 * spreads + 0.2 * abs(alike)).any() or len(sizes) == 1
+        furthest = int((np.abs(sizes) - 2 * spreads).argmax())
         change.series, change.size = (furthest, float(sizes[furthest])) if apart else (None, alike)
-        change.peak = max(change.peak, change.size, key=abs)
+        change.peak, change.sizes = max(change.peak, change.size, key=abs), sizes
         change.first = change.first or (change.age_s, change.size)
-        change.sizes = sizes
-        gone = abs(change.size) < max(0.3 * abs(change.peak), 0.3) and abs(change.size) < 1
-        # Weather that is not yet known can hide a change too.
+        # It is gone when under a third and under 1 % is left, unless unknown weather may hide it.
+        gone = abs(change.size) < min(0.3 * max(abs(change.peak), 1), 1)
         sure = spreads.min() < 0.15 + 0.4 * abs(change.peak)
         change.calm = change.calm + seen if gone and sure else 0
         if change.passed:
@@ -129,13 +141,23 @@ class Monitor(Stored):
         self.reset()
         self.restart_test()
 
-    def smallest_change(self, windows_a_day: Floats) -> float:
+    def scatter(self, frost: bool = False) -> Floats:
+        """(components, series) The variances, with the thermometers as they now are."""
+        return self.regression.scatter.under(np.array([1, frost, self.regression.blind], float))
+
+    def smallest_change(self, windows_an_hour: Floats) -> float:
         """The step in all series that is found within a day nine times in ten, in mild weather."""
-        noise, brief, fast, slow, seasonal = self.regression.scatter(0)
-        # The shares of each residual that look like a step between one day and the next.
-        shared = np.sqrt(0.6 * fast + 0.25 * slow + 0.02 * seasonal)
-        covariance = shared * shared[:, None] * self.regression.correlation(0)
-        np.fill_diagonal(covariance, shared**2 + 2 * (noise / windows_a_day + brief / 8))
-        weights = 1 / covariance.diagonal()
-        spread = np.sqrt(weights @ covariance @ weights) / weights.sum()
-        return float(max((THRESHOLD + 1.3) * spread, SMALLEST + 2 * spread))
+        hours, variances = np.arange(-48, 24), self.scatter()
+        memories = np.exp(-np.abs(hours - hours[:, None])[..., None] * HOUR_S / MEMORIES_S)
+        covariances = (memories @ variances[NOISE + 1 :]).T
+        np.einsum("sii->si", covariances)[:] += (variances[NOISE] / windows_an_hour)[:, None]
+        step = 1.0 * (hours >= 0)
+        weights = np.linalg.solve(covariances, step[None, :, None])[..., 0] @ step
+        conditions = np.array([1, 0, self.regression.blind], float)
+        roots = np.sqrt(weights)
+        spread = (
+            np.sqrt(roots @ self.regression.scatter.correlation(conditions) @ roots) / weights.sum()
+        )
+        # Nine in ten lie above 1.3 standard deviations under their mean.
+        needed = threshold(len(self.thermometers.usual_c) == 1) * spread
+        return float(max(needed, SMALLEST) + 1.3 * spread)
