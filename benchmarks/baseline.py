@@ -24,7 +24,7 @@ from tests.modes.rough import DAY, YEAR, Hours, anomaly, detector_for, first_ala
 from tests.modes.viaduct import viaduct_hours
 from tests.support import DATA
 
-ONSETS = 10
+ONSETS = 20
 STEPS = {"2 % in all modes": 90, "3 % in one mode": 90, "1 % in all modes": 75}
 """Each step, and the per cent of them that must be caught within a day."""
 WEEK = 7 * DAY

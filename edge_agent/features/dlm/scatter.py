@@ -127,4 +127,5 @@ def variances_of(times_s: Floats, residuals: Floats) -> Floats:
                 own = allan - result[NOISE, series] * (1 / counts).mean()
                 result[component, series], steps[component, series] = max(own, 0), len(halves)
     # From a few steps an estimate is mostly luck, so what the series share counts as three more.
-    return (steps * result + 3 * np.median(result, axis=1, keepdims=True)) / (steps + 3)
+    shared = np.median(result, axis=1, keepdims=True)
+    return np.asarray((steps * result + 3 * shared) / (steps + 3))
