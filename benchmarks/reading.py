@@ -17,6 +17,7 @@ from nptdms import ChannelObject, TdmsFile, TdmsWriter
 from benchmarks.harness import finish, race, report, usage
 from edge_agent.offline.modes import modes_of_files
 from edge_agent.recordings import Playlist, Selection
+from edge_agent.recordings.text.rows import RowParser
 
 RATE_HZ = 1000
 NAMES = [f"A{index} [g]" for index in range(1, 6)]
@@ -34,11 +35,14 @@ def play(path, lean=False):
 
 
 def text_speed(folder):
-    path = folder / "speed.csv"
+    # A process reads its first few rows with NumPy, which only saves loading Polars.
+    path, RowParser.numpy_bytes = folder / "speed.csv", 0
     european = {"separator": ";", "decimal_comma": True, "float_precision": 6}
     for what, rows, stamps, writing, reading in (
+        ("0.2 MB, six decimals", 3_500, False, {"float_precision": 6}, {}),
         ("3 MB, six decimals", 50_000, False, {"float_precision": 6}, {}),
         ("20 MB, six decimals", 350_000, False, {"float_precision": 6}, {}),
+        ("200 MB, six decimals", 3_500_000, False, {"float_precision": 6}, {}),
         ("20 MB, 17 digits", 170_000, False, {}, {}),
         ("20 MB, dates", 270_000, True, {"float_precision": 6}, {"parse_dates": ["time"]}),
         ("20 MB, decimal commas", 350_000, False, european, {"sep": ";", "decimal": ","}),
@@ -46,12 +50,14 @@ def text_speed(folder):
         table(rows, stamps=stamps).write_csv(path, **writing)
         assert play(path) == rows
         times = race(
-            3,
+            3 if rows < 1_000_000 else 1,
             ours=lambda: play(path),
             lean=lambda: play(path, lean=True),
             pandas=lambda reading=reading: pd.read_csv(path, **reading),
         )
-        report(f"{what}: against pandas", times["pandas"] / times["ours"], "x", at_least=1)
+        # On a small file, most of the time goes into finding its layout, which pandas is told.
+        target = 1 if rows > 10_000 else None
+        report(f"{what}: against pandas", times["pandas"] / times["ours"], "x", at_least=target)
         report(
             f"{what}: in the service's smaller pieces, against pandas",
             times["pandas"] / times["lean"],

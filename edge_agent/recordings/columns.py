@@ -34,6 +34,8 @@ from edge_agent.signals import Floats
 
 HEAD_ROWS = 20_000
 _JUDGED_ROWS = 2000
+_MOST_CLOCKS = 64
+"""The table is read once for each."""
 Fetch = Callable[[Sequence[int], int, int], Sequence[NDArray[Any]] | NDArray[Any]]
 """Samples ``start`` to ``stop`` of some of a file's columns."""
 
@@ -137,6 +139,11 @@ def table_dataset(table: Columns, selection: Selection) -> Dataset:
             [values for values, spare in zip(judged, spares, strict=True) if not spare]
         )
     used = list({each.index: each for each in clocks.values() if each}.values())
+    if len(used) > _MOST_CLOCKS:
+        raise UnreadableError(
+            f"has {len(used)} time columns that differ and the limit is {_MOST_CLOCKS}; split it, "
+            "or choose one for all channels with --time-column"
+        )
     mixed = len({track.clock for track in tracks}) > 1
     reader = partial(_read, table.batches, indices, [clocks[index] for index in indices], mixed)
     dataset = Dataset(table.name, table.format, tuple(tracks), reader)

@@ -195,10 +195,13 @@ class Dataset:
             with np.errstate(over="ignore", invalid="ignore"):
                 values = np.ascontiguousarray(chunk.values, np.float32)
                 for row, (quantity, _, scale, offset) in enumerate(conversions):
-                    if quantity and not quantity.sampled and not values[row].min() > _FAILED[0] + 1:
-                        values[row, np.isin(values[row], _FAILED)] = np.nan
+                    failed: Any = []
+                    if quantity and not quantity.sampled and not values[row].min() > _FAILED[0]:
+                        failed = np.isin(values[row], _FAILED)
                     if (scale, offset) != (1, 0):
-                        values[row] = np.float64(scale) * values[row] + offset
+                        values[row] = np.float64(scale) * chunk.values[row] + offset
+                    if len(failed):
+                        values[row, failed] = np.nan
                 # The sum of squares is the quickest look at them all.
                 if not np.vdot(values, values) < _OVERLOAD:
                     values[np.abs(values) >= _OVERLOAD] = np.nan

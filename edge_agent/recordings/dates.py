@@ -113,11 +113,12 @@ def has_zone(text: str) -> bool:
 
 def named_offset_s(words: str) -> int | None:
     """How far ahead of UTC the zone is that a heading such as "Time, GMT+02:00" names."""
-    if not (match := _ZONE.search(words)):
-        return None
-    name, sign, hours, minutes = match.groups("0")
-    added_s = int(hours) * 3600 + int(minutes) * 60
-    return _ZONE_HOURS[name.upper()] * 3600 + (-added_s if sign == "-" else added_s)
+    found = set()
+    for name, sign, hours, minutes in (match.groups("0") for match in _ZONE.finditer(words)):
+        added_s = int(hours) * 3600 + int(minutes) * 60
+        found.add(_ZONE_HOURS[name.upper()] * 3600 + (-added_s if sign == "-" else added_s))
+    # With "CET/CEST" it depends on the date.
+    return found.pop() if len(found) == 1 else None
 
 
 def step_s(text: str) -> float:

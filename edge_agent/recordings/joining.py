@@ -7,8 +7,8 @@ import numpy as np
 
 from edge_agent.recordings.entry import Entry
 from edge_agent.recordings.resampling import Run
-from edge_agent.recordings.slow import NOTHING, merged
-from edge_agent.signals import Block, Readings
+from edge_agent.recordings.slow import merged
+from edge_agent.signals import NO_READINGS, Block, Readings
 
 
 def in_time_order(entries: Sequence[Entry]) -> list[Entry]:
@@ -121,6 +121,6 @@ def cropped(blocks: Iterable[Block], at_s: float, start_s: float, end_s: float) 
 def _opening(block: Block, latest: dict[int, Readings], at_s: float) -> Block:
     earlier = {row: Readings(each.offsets_s - at_s, each.values) for row, each in latest.items()}
     readings = (
-        merged([earlier.get(row, NOTHING), each]) for row, each in enumerate(block.readings)
+        merged([earlier.get(row, NO_READINGS), each]) for row, each in enumerate(block.readings)
     )
     return replace(block, gap_s=None, readings=tuple(readings))

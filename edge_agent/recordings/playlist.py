@@ -20,8 +20,8 @@ from edge_agent.recordings.remarks import Remarks
 from edge_agent.recordings.resampling import Run
 from edge_agent.recordings.selection import Selection, find, key, listed
 from edge_agent.recordings.separate import SeparateLogs
-from edge_agent.recordings.slow import NOTHING, thinned
-from edge_agent.signals import Block, Channel, Layout, Readings
+from edge_agent.recordings.slow import thinned
+from edge_agent.signals import NO_READINGS, Block, Channel, Layout, Readings
 
 _MAX_READERS = 3
 _UNSTATED = Selection()
@@ -116,7 +116,7 @@ class Playlist:
         try:
             with blamed(entry.dataset.name):
                 for run, found in entry.runs(entry.request(remarks, from_s, self._bulk)):
-                    readings = [NOTHING] * len(self._rows)
+                    readings = [NO_READINGS] * len(self._rows)
                     for index, each in found.items():
                         readings[rows[index]] = each
                     yield run, readings

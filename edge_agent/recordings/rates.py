@@ -24,9 +24,14 @@ def rates_agree(one_hz: float, other_hz: float) -> bool:
     return abs(one_hz - other_hz) <= 2e-3 * other_hz
 
 
+def reciprocal(step_s: float) -> float:
+    """Without the last digits' error, so that a step of 1/49 s gives 49 Hz."""
+    return float(f"{1 / step_s:.12g}")
+
+
 def rate_of_step(step_s: float) -> float:
     """Undoes rounding to microseconds, by which LabVIEW writes 1,024 Hz as 0.000977 s."""
-    rate_hz = float(f"{1 / step_s:.12g}")
+    rate_hz = reciprocal(step_s)
     if round(step_s, 6) == float(f"{step_s:.12g}") and rate_hz != round(rate_hz):
         for usual_hz in _USUAL_RATES_HZ:
             nearest_hz = float(usual_hz[np.abs(usual_hz - rate_hz).argmin()])

@@ -141,6 +141,9 @@ def assign_roles(
     sampled = [i for i in sampled if tracks[i].spare != "magnitude"]
     watched = {*_found(tracks, (*selection.slow, *expected.slow))} - {*sampled}
     others = [i for i, kind in kinds.items() if kind and not kind.sampled]
+    # A slow logger's accelerations must not keep its other channels from being watched.
+    slowest_hz = SLOWEST_VIBRATION_HZ if others or watched else 0
+    sampled = [i for i in sampled if (tracks[i].sample_rate_hz or slowest_hz) >= slowest_hz]
     guessed = False
     if selection.channels:
         vibration = _found(tracks, selection.channels)

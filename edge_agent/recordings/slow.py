@@ -6,9 +6,7 @@ import numpy as np
 
 from edge_agent.recordings.dataset import Chunk, Dataset, Request
 from edge_agent.recordings.resampling import unbroken
-from edge_agent.signals import Floats, Mask, Readings
-
-NOTHING = Readings(np.empty(0), np.empty(0))
+from edge_agent.signals import NO_READINGS, Floats, Mask, Readings
 
 
 def readings_of(rows: Chunk, sample_rate_hz: float, from_s: float) -> list[Readings]:
@@ -40,7 +38,7 @@ def merged(parts: Sequence[Readings]) -> Readings:
     """In time order, with each moment once."""
     parts = [part for part in parts if len(part.offsets_s)]
     if not parts:
-        return NOTHING
+        return NO_READINGS
     times_s, firsts = np.unique(np.concatenate([p.offsets_s for p in parts]), return_index=True)
     return Readings(times_s, np.concatenate([part.values for part in parts])[firsts])
 

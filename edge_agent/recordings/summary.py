@@ -9,12 +9,18 @@ import numpy as np
 from edge_agent.errors import UserError
 from edge_agent.quantities import TEMPERATURE, VIBRATION
 from edge_agent.recordings.choosing import check_units_apply
-from edge_agent.recordings.dataset import Dataset, Request, Tell
+from edge_agent.recordings.dataset import Dataset, Request, Tell, UnreadableError
 from edge_agent.recordings.dates import iso
 from edge_agent.recordings.opening import blamed, open_datasets
 from edge_agent.recordings.remarks import Remarks
 from edge_agent.recordings.resampling import Run, unbroken
-from edge_agent.recordings.roles import as_logged, assign_roles, check_named, stated_rate_hz
+from edge_agent.recordings.roles import (
+    as_logged,
+    assign_roles,
+    check_named,
+    stated_rate_hz,
+    vibration_rate_hz,
+)
 from edge_agent.recordings.selection import Selection
 from edge_agent.signals import Samples
 
@@ -69,7 +75,12 @@ class Summary:
 def summarise(paths: Path | Sequence[Path], selection: Selection) -> Summary:
     """Read whole files. Their members and runs add up, channel by channel."""
     remarks, paths = Remarks(), [paths] if isinstance(paths, Path) else paths
-    datasets = [each for path in paths for each in open_datasets(path, selection, remarks.report)]
+    datasets: list[Dataset] = []
+    for path in paths:
+        with remarks.forgiving(path):
+            datasets += open_datasets(path, selection, remarks.report)
+    if not datasets:
+        raise UserError(remarks.problems[0])
     datasets.sort(key=lambda dataset: dataset.span_s)
     check_units_apply(datasets, selection)
     with blamed(datasets[0].name):
@@ -100,6 +111,11 @@ def _described(dataset: Dataset, selection: Selection) -> tuple[Dataset, list[Ch
     used = {index: dataset.tracks[index].quantity for index in roles.slow}
     used |= dict.fromkeys(roles.thermometers, TEMPERATURE.name)
     used |= dict.fromkeys(roles.vibration, VIBRATION.name)
+    try:
+        if roles.vibration:
+            vibration_rate_hz(dataset, roles.vibration, selection, Selection())
+    except UnreadableError as error:
+        dataset = dataset.noting(str(error))
     tracks, described = list(dataset.tracks), []
     for index, track in enumerate(tracks):
         rate_hz = track.sample_rate_hz or selection.sample_rate_hz

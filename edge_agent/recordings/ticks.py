@@ -46,12 +46,19 @@ def ticks_of(times_s: Floats) -> Ticks | None:
     around = np.convolve(excess.clip(min=0), np.ones(5))[2:-2]
     short = (excess < -allowed) & (excess + around < excess / 2)
     # Where a row or two is lost all the time, gaps would leave nothing to analyse.
-    if short.mean() > 0.05:
-        short &= excess < -_SCATTERED_ROWS
-    # A buffer that is emptied a little less often than the clock ticks leaves some short in turn.
-    apart = np.diff(np.flatnonzero(short))
-    short &= not (len(apart) > 2 and np.ptp(apart) <= 1 and np.ptp(rows[short]) <= 1)
-    return Ticks(rows, whole, short)
+    beside_long = np.convolve(short & (excess < -_SCATTERED_ROWS), np.ones(3))[1:-1] > 0
+    if (short & ~beside_long).mean() > 0.05:
+        short &= beside_long
+    return Ticks(rows, whole, short & (not _is_buffering(rows, short)))
+
+
+def _is_buffering(rows: NDArray[np.intp], short: Mask) -> bool:
+    """Where rows are stamped a buffer at a time, some stamps have one buffer less, in turn."""
+    if len(apart := np.diff(np.flatnonzero(short))) < 3:
+        return False
+    buffers = np.median(rows) / np.median(np.median(rows) - rows[short])
+    in_turn = np.ptp(np.quantile(apart, (0.05, 0.95))) <= 2 + 0.3 * apart.mean()
+    return bool(in_turn and abs(buffers - round(buffers)) < 0.05 * buffers)
 
 
 def _wanders(rows: NDArray[np.intp]) -> bool:

@@ -8,6 +8,7 @@ from edge_agent.quantities import QUANTITIES, Quantity, plain_unit
 _LONGEST_LABEL = 200
 _SECONDS_PER_UNIT = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds", "sek", "sekunden"), 1.0),
+    **dict.fromkeys(("secondes", "secondi", "seconden", "segundos", "s.sss", "ss.sss"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds", "millisekunden"), 1e-3),
     **dict.fromkeys(("us", "usec", "micros", "microseconds"), 1e-6),
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
@@ -28,7 +29,7 @@ _NAME_AND_UNIT = (
 
 def seconds_per(word: str) -> float | None:
     """The length of a unit of time, or None for any other word."""
-    return _SECONDS_PER_UNIT.get(plain_unit(word))
+    return _SECONDS_PER_UNIT.get(plain_unit(word).removesuffix("."))
 
 
 def is_unit(word: str, quantities: Sequence[Quantity] = QUANTITIES) -> bool:

@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 
+from edge_agent.recordings import Selection
+from edge_agent.recordings.summary import summarise
 from tests.recordings.files import csv, noise, stamp, stamped, tdms
 from tests.support import AGENT, run
 
@@ -75,3 +77,12 @@ print(sum(block.duration_s for block in found.blocks()), *found.problems)
     output = subprocess.check_output([sys.executable, "-c", script, *paths], text=True)
     assert output.startswith("8.0 ")
     assert "'formats' extra" in output
+
+
+def test_what_a_replay_would_decline(tmp_path):
+    """A note says so, and a bad file among several leaves the others listed."""
+    path = csv(tmp_path / "a.csv", "time,a,b", [stamp(-row / 100) for row in range(400)], *VALUES)
+    summary = summarise([tmp_path / "missing", path], Selection())
+    assert [each.samples for each in summary.channels] == [400, 400]
+    assert "newest to the oldest" in summary.notes[0]
+    assert "no such file" in summary.problems[0]

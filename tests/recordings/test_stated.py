@@ -65,6 +65,13 @@ def test_a_slow_table_without_units(tmp_path):
     assert (recording.vibration, len(recording["b"].values)) == ((), 400)
 
 
+def test_slow_accelerations_beside_other_channels(tmp_path):
+    """They are set aside with a note, and the rest is read."""
+    played = Played(csv(tmp_path / "a", "time [s],a [g],joint [mm]", range(400), *VALUES))
+    assert (played.layout.names, len(played.readings())) == ((), 400)
+    assert "'a'" in played.notes[0]
+
+
 def test_dates_in_arrays(tmp_path):
     """NumPy's dates are a time column, in an archive or as a field."""
     times = np.datetime64(stamp(0)) + np.timedelta64(10, "ms") * (

@@ -69,6 +69,7 @@ def test_units_of_time_in_words(tmp_path, heading):
         ('"Date Time, GMT+02:00"', 2),
         ("Date-Time (CET)", 1),
         ("Time (UTC)", 0),
+        ("Date-Time (CET/CEST)", 9),
         ("Time zone: UTC-3:30\ntime", -3.5),
         ("UTC offset,+05:00\ntime", 5),
         ("Timezone,America/New_York\ntime", -4),
@@ -76,7 +77,7 @@ def test_units_of_time_in_words(tmp_path, heading):
     ],
 )
 def test_zones_in_the_header(tmp_path, header, hours):
-    """The file's own zone wins over the option. Windows' names give only the winter's offset."""
+    """The file's own zone wins over the option, unless it names no single offset or IANA zone."""
     times = [stamp(s + 3600 * hours) for s in TIMES]
     path = csv(tmp_path / "a", f"{header},a,b", times, *VALUES)
     assert Played(path, timezone="Asia/Tokyo").start_s == START_S
@@ -132,6 +133,13 @@ def test_rows_lost_under_whole_seconds(tmp_path, lost):
     assert played.samples.shape[1] >= 3800 - np.ptp(lost)
 
 
+def test_regular_losses_under_whole_seconds(tmp_path):
+    """A logger that loses rows each time it writes its card keeps its rate too."""
+    rows = np.arange(12_000)
+    played = Played(whole_seconds(tmp_path / "a", rows[rows % 1500 < 1460]))
+    assert (played.layout.sample_rate_hz, len(played.gaps)) == (100, 7)
+
+
 def test_whole_seconds_across_pieces(tmp_path):
     """A stamp whose rows lie in two pieces is judged whole."""
     rows = np.delete(np.arange(70_000), [*range(33_000, 33_040), *range(60_000, 60_040)])
@@ -147,9 +155,28 @@ def test_scattered_losses_under_whole_seconds(tmp_path, seed):
     random, rows = np.random.default_rng(seed), np.arange(12_000)
     lossy = Played(whole_seconds(tmp_path / "a", rows[random.random(len(rows)) > 0.02]))
     assert any("rows were lost" in note for note in lossy.notes)
-    buffered_s = (-rows % (48, 52, 16)[seed]) / 100
+    size = (48, 52, 64)[seed]
+    buffered_s = (-rows % size) / 100 + random.uniform(0, 0.05, len(rows))[
+        (rows + size - 1) // size
+    ]
     late_s = np.maximum.accumulate(rows / 100 + random.uniform(0, 0.1, len(rows))) - rows / 100
     for each in (buffered_s, late_s):
         played = Played(whole_seconds(tmp_path / "a", rows, each))
         assert not any("lost" in note or "missing" in note for note in played.notes)
         assert (played.layout.sample_rate_hz, played.gaps) == (pytest.approx(100, rel=3e-3), [])
+
+
+def test_a_later_date_settles_the_order(tmp_path):
+    """However wide the rows, and however late the first day above 12 comes."""
+    times = [stamp(600 * row + 2 - 12 * 86400, "%m/%d/%Y %T") for row in range(1500)]
+    rows = (f"{time},{'x' * 600},1\n" for time in times)
+    (tmp_path / "a").write_text("time,note,joint [mm]\n" + "".join(rows))
+    assert Played(tmp_path / "a").readings()[-1] == (600 * 1499, 1)
+
+
+def test_too_many_time_columns(tmp_path):
+    """Each would cost a reading of the whole table."""
+    header = ",".join(f"time {n} [s],a{n}" for n in range(65))
+    columns = (each for n in range(65) for each in (TIMES[:50] + n / 1e4, VALUES[0, :50]))
+    with pytest.raises(UserError, match="limit is 64"):
+        Played(csv(tmp_path / "a", header, *columns))

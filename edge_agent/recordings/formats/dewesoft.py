@@ -32,7 +32,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _track(name: str, channel: Any) -> Track:
     """A channel from a bus such as CAN has its own times and no stated rate."""
-    times_s = channel.scaled(count=HEAD_ROWS)[0][:HEAD_ROWS]
+    times_s = channel.scaled(count=1 if channel.sample_rate else HEAD_ROWS)[0][:HEAD_ROWS]
     rate_hz = channel.sample_rate or rate_of(times_s)
     start_s, length = float(times_s[0]), channel.number_of_samples
     clock = (rate_hz, start_s, length) if channel.sample_rate else name

@@ -21,7 +21,7 @@ from edge_agent.recordings.columns import Fetch, sliced_dataset
 from edge_agent.recordings.dataset import Dataset, Track, UnreadableError
 from edge_agent.recordings.formats.tdms_index import Index, Places, read_index
 from edge_agent.recordings.merging import side_by_side
-from edge_agent.recordings.rates import RATE_NAME, rates_agree
+from edge_agent.recordings.rates import RATE_NAME, rates_agree, reciprocal
 from edge_agent.recordings.selection import Selection, listed
 from edge_agent.recordings.stretches import Stretch, stretch_dataset
 from edge_agent.recordings.units import seconds_per, split_label
@@ -90,7 +90,7 @@ def _channel(
     track = Track(
         each.name,
         str(next(filter(None, stated), unit)),
-        _rate_hz(step_s) if step_s else _number(own, RATE_NAME) or _number(inherited, RATE_NAME),
+        reciprocal(step_s) if step_s else _number(own, RATE_NAME) or _number(inherited, RATE_NAME),
         length=places.length if places else len(full()[each.group_name][each.name]),
         full_scale=_number(own, "full_scale"),
         alias=f"{each.group_name}/{each.name}",
@@ -115,17 +115,13 @@ def _without_step(channel: _Channel) -> _Channel:
     return replace(channel, track=track, timing=channel.timing[:1] * [1, 1, 1, 0])
 
 
-def _rate_hz(step_s: float) -> float:
-    return float(f"{1 / step_s:.12g}")
-
-
 def _sections(channel: _Channel, length: int) -> list[_Section]:
     """A channel's stretches, in UTC if it has a start, with a new section at each new rate."""
     rows = channel.timing
     dated, stepped = rows[rows[:, 1] > _YEAR_1971_S], rows[rows[:, 3] > 0]
     # What is stated only late, as when the file is closed, holds from the first sample.
     stated_s = round(dated[0, 1] + dated[0, 2], 6) if len(dated) else float(rows[:1, 2].sum())
-    rate_hz = _rate_hz(stepped[0, 3]) if len(stepped) else channel.track.sample_rate_hz
+    rate_hz = reciprocal(stepped[0, 3]) if len(stepped) else channel.track.sample_rate_hz
     sections = [(rate_hz, [Stretch(stated_s, length)])]
     for first, start_s, offset_s, step_s in rows[rows[:, 0] < length].tolist() if rate_hz else ():
         rate_hz, stretches = sections[-1]
@@ -136,13 +132,13 @@ def _sections(channel: _Channel, length: int) -> list[_Section]:
         moved = restated and abs(stated_s - due_s) > max(_STAMP_JITTER_S, 1.5 / (rate_hz or 1))
         # The sampling clock and the computer's drift apart over a long stretch.
         moved = moved and abs(stated_s - due_s) > 1e-4 * (due_s - last.start_s)
-        changed = step_s > 0 and not rates_agree(_rate_hz(step_s), rate_hz or 1)
+        changed = step_s > 0 and not rates_agree(reciprocal(step_s), rate_hz or 1)
         if moved or changed:
             stretches[-1:] = [last._replace(length=count)] * (count > 0)
             following = Stretch(stated_s if moved else due_s, length - int(first), int(first))
             # A clock that was set back must not make later samples pass for repeats.
             if changed or (following.start_s < due_s and count):
-                sections.append((_rate_hz(step_s) if changed else rate_hz, []))
+                sections.append((reciprocal(step_s) if changed else rate_hz, []))
             sections[-1][1].append(following)
     return [(rate_hz, stretches) for rate_hz, stretches in sections if stretches]
 

@@ -11,6 +11,7 @@ import pyuff
 from edge_agent.recordings import dates
 from edge_agent.recordings.columns import Fetch
 from edge_agent.recordings.dataset import Dataset, Request, Track, UnreadableError, is_possible
+from edge_agent.recordings.rates import reciprocal
 from edge_agent.recordings.selection import Selection
 from edge_agent.recordings.stretches import Stretch, stretch_dataset
 from edge_agent.recordings.units import seconds_per
@@ -51,7 +52,7 @@ def _track(header: dict[str, Any]) -> Track:
     return Track(
         name,
         text("ordinate_axis_units_lab"),
-        float(f"{1 / (header['abscissa_inc'] * second):.12g}"),
+        reciprocal(header["abscissa_inc"] * second),
         header["abscissa_min"] * second,
         header["num_pts"],
         alias=text("id1") if name != text("id1") and text("id1") else f"{name} {point}",

@@ -153,9 +153,11 @@ def _stamped(
             "its columns of dates and times do not fit together; give --time-column"
         )
     with closing(_pieces(file, header, _HEADS[0], lambda words: None)) as pieces:
-        # Dates change so seldom that the ends of later pieces show them.
-        ends = (data[-500 * bool(at) :] for at, (data, _) in enumerate(pieces))
-        texts = (end[end.find(b"\n") + 1 :].decode(errors="replace") for end in ends)
+        # Dates change so seldom that the last rows of later pieces show them.
+        texts = (
+            data[data.rfind(b"\n", 0, -1) + 1 if at else 0 :].decode()
+            for at, (data, _) in enumerate(pieces)
+        )
         order = dates.date_order(first, texts, file.name, order)
     if np.isnan(start_s := dates.stamp_s(first, order)):
         raise UnreadableError(f"{first!r} is no date in the order {order}; correct --date-order")
