@@ -122,7 +122,8 @@ def _is_clock(column: Column, values: Floats, unnamed: bool) -> bool:
                 f"its column {column.heading!r} holds no rising times, so the names may not match "
                 "the columns; correct the header, or give --time-column NAME or none"
             )
-        return column.kind == "stamp" or bool(not 0.3 < falls < 0.7 and np.ptp(values) > 0)
+        moves = np.ptp(values) > 0 or is_spreadsheet_date(column.name, values)
+        return column.kind == "stamp" or bool(not 0.3 < falls < 0.7 and moves)
     hinted = seconds_per(column.unit) or re.search(r"^T$|(?i:time|zeit)", column.name)
     # Whole numbers that rise by one count the rows.
     return bool(hinted or (unnamed and np.mean(np.diff(values) == 1) <= 0.9)) and is_ramp(values)
@@ -227,6 +228,8 @@ def leading_clock(
 def _finest(clocks: Sequence[Clock], columns: Sequence[Column], head: Sequence[Floats]) -> Clock:
     clocks = [each for each in clocks if each.timing != "unitless"] or clocks
     times_s = {each: (t := each.seconds(head[each.index]))[np.isfinite(t)] for each in clocks}
+    of_day = [each for each in clocks if each.turns and columns[each.index].kind == "stamp"]
+    times_s |= {each: np.unwrap(times_s[each], period=DAY_S) for each in of_day}
     moving = [each for each in clocks if np.ptp(times_s[each]) > 0] or clocks
     # A column that starts again, such as the milliseconds beside a time of day, is no clock.
     rising = [each for each in moving if (np.diff(times_s[each]) >= 0).all()] or moving
@@ -241,7 +244,9 @@ def _finest(clocks: Sequence[Clock], columns: Sequence[Column], head: Sequence[F
             )
     dated = next((each for each in clocks if each.epoch_s is not None), None)
     if best.epoch_s is None and dated:
-        shift_s = float(times_s[dated][0] - times_s[best][0])
+        # A column of whole days gives only the midnight that times of day count from.
+        days = dated.scale == DAY_S and dated.origin % 1 == 0 and best in of_day
+        shift_s = 0.0 if days else float(times_s[dated][0] - times_s[best][0])
         best = replace(
             best, epoch_s=(dated.epoch_s or 0.0) + shift_s, local=dated.local and "start"
         )

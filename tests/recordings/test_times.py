@@ -180,3 +180,14 @@ def test_too_many_time_columns(tmp_path):
     columns = (each for n in range(65) for each in (TIMES[:50] + n / 1e4, VALUES[0, :50]))
     with pytest.raises(UserError, match="limit is 64"):
         Played(csv(tmp_path / "a", header, *columns))
+
+
+@pytest.mark.parametrize("step_s", [0.01, 3600])
+def test_a_spreadsheets_date_beside_a_time_of_day(tmp_path, step_s):
+    """The date may have become a number of days, as when a sheet is saved without its formats."""
+    times_s = step_s * np.arange(50) - 7200
+    days = [f"{25569 + (START_S + s) // 86400:.0f}" for s in times_s]
+    clock = [stamp(s, "%T.%f") for s in times_s]
+    played = Played(csv(tmp_path / "a", "Date,Time,joint [mm]", days, clock, range(50)))
+    assert played.start_s == START_S - 7200
+    assert played.readings() == [(round(step_s * row, 3), row) for row in range(50)]

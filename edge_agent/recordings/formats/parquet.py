@@ -1,7 +1,7 @@
 """Parquet tables, through Polars."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from edge_agent.recordings import dates
-from edge_agent.recordings.columns import Fetch, check_one_sensor, labelled, sliced_dataset
+from edge_agent.recordings.columns import check_one_sensor, labelled, sliced_dataset
 from edge_agent.recordings.dataset import Dataset, check_width
 from edge_agent.recordings.selection import Selection, listed
 from edge_agent.recordings.text.stamps import stamps_s
@@ -53,28 +53,13 @@ def open_parquet(path: Path, selection: Selection) -> list[Dataset]:
                 check_one_sensor(series.name, series.cast(pl.String).fill_null("").to_list())
     places = [pl.nth(head.columns.index(column.heading)) for column in columns]
 
-    def columns_of(rows: pl.DataFrame, wanted: Sequence[int]) -> list[Any]:
+    def fetch(wanted: Sequence[int], start: int, stop: int) -> list[Any]:
+        # Slices take half the memory that Polars' own batches do.
+        rows = table.slice(start, stop - start).select(places[i] for i in wanted).collect()
         return [_values(s, columns[i].epoch_s, order) for s, i in zip(rows, wanted, strict=True)]
-
-    def leading(wanted: Sequence[int], start: int, stop: int) -> list[Any]:
-        return columns_of(table.head(stop).select(places[i] for i in wanted).collect(), wanted)
-
-    @contextmanager
-    def opened() -> Iterator[Fetch]:
-        """A slice would cost as much as its whole row group, so the rows are read in one pass."""
-        batches: Iterator[pl.DataFrame] | None = None
-
-        def fetch(wanted: Sequence[int], start: int, stop: int) -> list[Any]:
-            nonlocal batches
-            if batches is None:
-                chosen = table.slice(start).select(places[i] for i in wanted)
-                batches = chosen.collect_batches(chunk_size=stop - start)
-            return columns_of(next(batches), wanted)
-
-        yield fetch
 
     length = table.select(pl.len()).collect().item()
     dataset = sliced_dataset(
-        str(path), "Parquet", columns, length, opened, selection, first=leading
+        str(path), "Parquet", columns, length, lambda: nullcontext(fetch), selection
     )
     return [dataset.noting(f"these columns hold no numbers: {listed(words)}") if words else dataset]
