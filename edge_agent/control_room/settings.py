@@ -51,14 +51,6 @@ class StepSettings(Section):
     sites: _OneOrMore = ()
     """The sites that it is called for; by default all."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _no_url_as_a_key(cls, keys: object) -> object:
-        """The message for an unknown key would quote it, and a URL may hold a password."""
-        if isinstance(keys, dict) and any("://" in str(key) for key in keys):
-            raise ValueError("put each URL under `to`, as in {to: [URL, URL]}")
-        return keys
-
     @model_validator(mode="after")
     def _calls_someone(self) -> Self:
         if not (self.to or self.to_file):
