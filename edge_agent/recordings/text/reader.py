@@ -36,7 +36,7 @@ from edge_agent.recordings.text.rows import RowParser, is_cut
 
 _HEADS = (1 << 15, 1 << 20)
 _LEAN_PIECE = 1 << 20
-_PIECE = 1 << 21
+_PIECE = 1 << 22
 _FEWEST_ROWS = 500
 """In a piece. Each piece costs something for each column, which wide tables would feel."""
 _SENSOR_COLUMN = re.compile(
@@ -76,7 +76,7 @@ def _from_head(file: TextFile, size: int, selection: Selection) -> tuple[Dataset
         raise UnreadableError("holds no samples under its header")
     zoned = dates.has_zone(first)
     columns = [replace(header.columns[i], epoch_s=known.epoch_s, zoned=zoned) for i in indices]
-    least = min(_FEWEST_ROWS * len(body[0]), 8 * _PIECE)
+    least = min(_FEWEST_ROWS * len(body[0]), 4 * _PIECE)
     batches = partial(_batches, file, known, indices, least)
     rows = round(len(body) / share)
     unnamed = columns[-1].heading == str(indices[-1]) and len(columns) > 1
