@@ -45,7 +45,7 @@ class _Resampler:
         with np.errstate(invalid="ignore", over="ignore"):
             # Gravity or a bias would otherwise be a step at each end of the window.
             offset = piece.mean(axis=1) if self._offset is None else self._offset
-            centred = np.subtract(piece.T, offset, dtype=np.float32, order="C")
+            centred = np.ascontiguousarray((piece - offset[:, None]).T, np.float32)
             converted: Samples = (self._stream.resample_chunk(centred, last=last) + offset).T
         self._offset = None if last else offset
         if last:
