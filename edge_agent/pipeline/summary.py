@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edge_agent.detectors.contract import Finding
-from edge_agent.features.spectra import dots
+from edge_agent.features.spectra import dots, means
 from edge_agent.messages import ModeReading, SlowSummary
 from edge_agent.signals import Block, Floats, Layout, Samples
 
@@ -87,7 +87,7 @@ class LevelMeter:
         """A sampled channel counts only in the pieces where it has no missing value."""
         swings, self._waiting = np.array(self._waiting, np.float32), []
         length = swings.shape[2]
-        swings -= swings @ np.full((length, 1), 1 / length, np.float32)
+        swings -= means(swings)[:, :, None]
         energies = dots(swings, swings)
         whole = np.isfinite(energies)
         self._energy += energies.sum(axis=0, where=whole)
@@ -133,8 +133,8 @@ class _Means:
             self._values[name].append(value)
 
     def rounded(self) -> dict[str, float]:
-        means = {name: sum(values) / len(values) for name, values in self._values.items()}
-        return {name: round(mean, 3) for name, mean in means.items() if math.isfinite(mean)}
+        found = ((name, sum(values) / len(values)) for name, values in self._values.items())
+        return {name: round(mean, 3) for name, mean in found if math.isfinite(mean)}
 
 
 class Digest:

@@ -4,12 +4,11 @@ They depend on the frame alone, so many frames are surveyed in one call where ma
 Each frame's figures are the same to the bit, however many others are surveyed with it.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from edge_agent.features.spectra import dots
+from edge_agent.features.spectra import dots, means
 from edge_agent.quality.hum import HumCheck
 from edge_agent.quality.repeats import Fingerprints, runs_around
 from edge_agent.signals import Mask, Samples
@@ -49,11 +48,6 @@ def least_pile(length: int) -> int:
     return max(4, min(6, length // 20), length // 100)
 
 
-@lru_cache(8)
-def _averager(length: int) -> Samples:
-    return np.full(length, 1 / length, np.float32)
-
-
 @np.errstate(all="ignore")
 def survey(frames: Samples, hum: HumCheck) -> list[Survey]:
     """Of (frames, channels, n) samples in C order."""
@@ -61,19 +55,19 @@ def survey(frames: Samples, hum: HumCheck) -> list[Survey]:
     starts = np.arange(0, frames.size, length).reshape(count, channels)
     places = np.add(starts, (frames.argmax(axis=2), frames.argmin(axis=2)))
     extremes = frames.take(places)
-    means = frames @ _averager(length)
-    centred = frames - means[:, :, None]
+    zeros = means(frames)
+    centred = frames - zeros[:, :, None]
     parts = max(1, min(_MOMENTS, length // _SHORTEST_MOMENT))
     moments = centred[:, :, : length - length % parts].reshape(count, channels, parts, -1)
     each_power = dots(moments, moments) / np.float32(length // parts)
-    powers = each_power @ _averager(parts), each_power.min(axis=2), each_power[:, :, -2:]
+    powers = means(each_power), each_power.min(axis=2), each_power[:, :, -2:]
     flat, repeats = frames.reshape(-1), np.empty(frames.shape, bool)
     np.equal(flat[1:], flat[:-1], out=repeats.reshape(-1)[1:])
     repeats[:, :, 0] = False
     holding = _at_least(repeats, (length - 1) / 4) | repeats[:, :, -1]
     at_ends = (frames == extremes[0, :, :, None]) | (frames == extremes[1, :, :, None])
     crowded = _at_least(at_ends, least_pile(length) + 1)
-    figures = (each.tolist() for each in (*powers, *extremes, means, holding, crowded))
+    figures = (each.tolist() for each in (*powers, *extremes, zeros, holding, crowded))
     return list(
         map(
             Survey,

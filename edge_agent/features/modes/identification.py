@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 
 from edge_agent.features.modes.ssi import Complexes, Poles, Subspace, medians
-from edge_agent.features.spectra import Spectra, rfft_into
+from edge_agent.features.spectra import Spectra, dots, rfft_into
 from edge_agent.signals import Floats, Samples
 
 USABLE_BAND = 0.45
@@ -178,7 +178,9 @@ def _strongest_directions(parts: Samples, gains: Floats) -> tuple[Floats, Floats
     the channels and not with their cube (Halko, Martinsson and Tropp, 2011, algorithm 4.4).
     """
     if len(parts) <= _MOST_EXACT_CHANNELS:
-        return np.linalg.eigh(gains[:, None] * (parts @ parts.T) * gains)
+        # BLAS multiplies matrices in tiles of eight rows, and is slow with fewer.
+        covariance = dots(parts[:, None], parts) if len(parts) < 8 else parts @ parts.T
+        return np.linalg.eigh(gains[:, None] * covariance * gains)
     weighted = parts * gains[:, None].astype(np.float32)
     span = np.random.default_rng(0).normal(size=(len(parts), 3 * _MOST_COMPONENTS))
     for _ in range(4):

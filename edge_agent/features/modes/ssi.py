@@ -175,16 +175,16 @@ class Subspace:
         # Mevel's multi-order computation); so does one inverse, as R is triangular.
         q, r = np.linalg.qr(observability[:-channels])
         inverse, shifted = np.linalg.inv(r), q.T @ observability[channels:]
-        found = []
-        for order in orders:
-            values, vectors = np.linalg.eig(inverse[:order, :order] @ shifted[:order, :order])
-            (upper,) = np.nonzero(values.imag > 0)
-            shapes = (observability[:channels, :order] @ vectors[:, upper]).T
-            # A pole's conjugate follows it, so their left vectors can be found in real numbers.
-            left = np.linalg.inv(np.where(values.imag < 0, vectors.imag, vectors.real)) ** 2
-            weights = left[upper] + left[upper + 1]
-            squares = weights @ canonical[:order] ** 2 / weights.sum(axis=1)
-            found.append((values[upper], shapes, np.sqrt(squares), np.full(len(shapes), order)))
-        values, shapes, correlations, of_order = map(np.concatenate, zip(*found, strict=True))
-        shapes = shapes / np.linalg.norm(shapes, axis=1, keepdims=True).clip(1e-300)
-        return Poles(values.astype(complex), shapes.astype(complex), correlations, of_order)
+        # The smaller models are padded with zeros, which are real poles and cost next to nothing.
+        own = np.arange(max(orders)) < np.array(orders)[:, None]
+        values, vectors = np.linalg.eig((inverse * own[:, None]) @ (shifted * own[:, None]))
+        model, upper = np.nonzero(values.imag > 0)
+        # A pole's conjugate follows it, so their left vectors can be found in real numbers.
+        left = np.linalg.inv(np.where(values.imag[:, None] < 0, vectors.imag, vectors.real))
+        weights = left[model, upper] ** 2 + left[model, upper + 1] ** 2
+        correlations = np.sqrt(weights @ canonical[: max(orders)] ** 2 / weights.sum(axis=1))
+        shapes = (vectors[model, :, upper] @ observability[:channels].T).astype(complex)
+        shapes /= np.maximum(np.linalg.norm(shapes, axis=1, keepdims=True), 1e-300)
+        return Poles(
+            values[model, upper].astype(complex), shapes, correlations, np.take(orders, model)
+        )
