@@ -1,7 +1,6 @@
 """``edge-agent replay``."""
 
 import gc
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,10 +47,10 @@ def replay(
     import edge_agent
     from edge_agent.cli.progress import progress_bar
     from edge_agent.logs import log_to_stderr
+    from edge_agent.offline.parallel import usable_cores
     from edge_agent.pipeline.wording import told
 
     log_to_stderr("warning")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with progress_bar("Replaying") as advance:
         played = edge_agent.replay(
             files,
@@ -59,7 +58,7 @@ def replay(
             model,
             settings=config,
             selection=selection,
-            jobs=jobs or cores or 1,
+            jobs=jobs or usable_cores(),
             scheduler=scheduler,
             on_progress=advance,
         )

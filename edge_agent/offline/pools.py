@@ -28,6 +28,8 @@ from edge_agent.signals import Layout, Window
 
 BATCHES_A_WORKER = 3
 """One to work on, and enough waiting to outlast the reading of a block."""
+_MOST_SHARED_BATCHES = 24
+"""Any more wait for slow measuring, beside which a pipe costs nothing."""
 _ALIGNMENT = 64
 _CONNECT_S = 10
 
@@ -111,18 +113,18 @@ def _measure_packed(jobs: bytes, places: list[slice]) -> list[Any]:
 
 @contextmanager
 def processes(recipe: Recipe, count: int, batch_bytes: int) -> Iterator[Pool]:
-    """Samples reach them through shared memory, which takes a seventh of the time of a pipe."""
+    """Samples reach them through shared memory, which saves a pipe's several copies."""
     # A fork saves each worker a second of imports. It is safe while no other thread holds a lock.
     forks = sys.platform == "linux" and threading.active_count() == 1
     context = multiprocessing.get_context("fork" if forks else "spawn")
     slots: list[Future[list[Any]] | None] = [None] * (BATCHES_A_WORKER * count)
-    shared = context.RawArray("B", len(slots) * batch_bytes)
+    shared = context.RawArray("B", min(len(slots), _MOST_SHARED_BATCHES) * batch_bytes)
     pool = ProcessPoolExecutor(count, context, _start_process, (recipe, shared))
 
     def submit(jobs: Jobs) -> Result | None:
         for index, taken in enumerate(slots):
             if taken is None or taken.done():
-                free = range(index * batch_bytes, (index + 1) * batch_bytes)
+                free = range(index * batch_bytes, min((index + 1) * batch_bytes, len(shared)))
                 packed = _packed(jobs, memoryview(shared).cast("B"), free)
                 slots[index] = pool.submit(_measure_packed, *packed)
                 return slots[index]

@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+import psutil
 import pytest
 from distributed import Client
 
@@ -73,6 +74,16 @@ def test_one_file_is_shared_among_cores(files):
     assert payloads == [each.model_dump(mode="json") for each in alone]
     with ThreadPoolExecutor() as threads:
         assert threads.submit(list, edge_agent.replay(files[2], BASELINE, jobs=2)).result() == alone
+
+
+def test_workers_end_with_a_killed_command(files):
+    """No process is left behind, holding memory and the command's output open."""
+    command = [*AGENT, "replay", *files, "--baseline", BASELINE, "--json", "--jobs", "3"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as replaying:
+        # It cannot end meanwhile, as its output is more than a pipe holds.
+        wait_until(lambda: len(psutil.Process(replaying.pid).children()) == 2)
+        replaying.kill()
+        replaying.communicate(timeout=60)
 
 
 def test_an_interrupted_run_resumes(files, alone, monkeypatch, tmp_path):
