@@ -32,6 +32,7 @@ from edge_convert.simulating import girder_records, write_records, write_tdms
 from edge_convert.training import train
 from tests.service.rig import write_config
 from tests.support import AGENT, Mosquitto
+from tests.training.bundles import filters_of
 
 SECONDS = 600
 """Long enough for the modal window, so that every detector's cost is in the figure."""
@@ -93,9 +94,8 @@ def main(folder):
     windows = np.split(whole.samples, 2 * SECONDS, axis=1)
     tenths = [whole.part(start, start + 100) for start in range(0, 1000 * SECONDS, 100)]
     settings = Settings(site="s", gateway="g", model=folder / "cnn.bundle")
-    tensors = Interpreter(model_content=bundle.model).get_tensor_details()
-    (filters,) = (int(each["shape"][0]) for each in tensors if list(each["shape"][1:]) == [1, 5, 1])
-    report("filters left of 128", filters)
+    filters = filters_of(bundle)
+    print(f"of the paper's 128 and 64 filters, pruning left {filters}")
     best = race(
         rounds=4,
         keras=keras_script(windows),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 
 from edge_agent.detectors.classifier.detector import Classifier
 from edge_agent.detectors.classifier.settings import ClassifierSettings
@@ -60,6 +61,14 @@ def dropbear_bundle(recipe="fft-cnn"):
     manifest = only(read_manifest(DROPBEAR), lambda record: record.path.name != LEFT_OUT.name)
     asked = {"window_s": None} if recipe == "spectral" else {"epochs": 5}
     return train_once(manifest, replace(DROPBEAR_OPTIONS, recipe=recipe, **asked)).bundle
+
+
+def filters_of(bundle):
+    """How many each of a paper's CNN's two convolutions has."""
+    interpreter = Interpreter(model_content=bundle.model)
+    shapes = [each["shape"] for each in interpreter.get_tensor_details()]
+    layers = [each for each in interpreter._get_ops_details() if each["op_name"] == "CONV_2D"]
+    return tuple(int(shapes[each["inputs"][1]][0]) for each in layers)
 
 
 def classifier(bundle, **settings):

@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import groupby
 
 import pytest
-from ai_edge_litert.interpreter import Interpreter
 
 from edge_agent.errors import UserError
 from edge_agent.recordings import Selection
@@ -18,6 +17,7 @@ from tests.training.bundles import (
     LEFT_OUT,
     classifier,
     dropbear_bundle,
+    filters_of,
     findings,
     only,
     strangers,
@@ -62,10 +62,10 @@ def test_records_raise_their_alarm_or_are_said_to_be_too_short():
 
 
 def test_the_cnn_is_pruned():
-    """Its first convolution keeps a half of the paper's 128 filters at most."""
-    tensors = Interpreter(model_content=dropbear_bundle("fft-cnn").model).get_tensor_details()
-    (filters,) = (each["shape"][0] for each in tensors if list(each["shape"][1:]) == [1, 5, 1])
-    assert filters <= 64
+    """Each convolution keeps a half of the paper's 128 and 64 filters at most."""
+    first, second = filters_of(dropbear_bundle("fft-cnn"))
+    assert first <= 64
+    assert second <= 32
 
 
 def test_the_nearest_state_is_not_healthy_when_left_out():

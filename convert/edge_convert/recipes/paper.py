@@ -13,7 +13,7 @@ from edge_convert.options import Options
 from edge_convert.quantising import predict
 from edge_convert.recipes.contract import Job, Plan
 from edge_convert.recipes.network import Batches, NetworkRecipe, fit_with_progress
-from edge_convert.recipes.pruning import narrowed
+from edge_convert.recipes.pruning import fewer_first_filters, fewer_second_filters
 from edge_convert.survey import Survey
 
 _RATE_HZ = 1000.0
@@ -26,7 +26,7 @@ _ANNEALED_STEPS = 1000
 _ANNEALED_EPOCHS = (4, 20)
 """At a rate that falls to 0, ``fft-cnn`` learns in these as much as it ever does at a fixed one."""
 _MOST_CHANGE = 0.01
-"""The share of its probability that pruning may move, on average over the validation set."""
+"""The share of its probability that pruning a layer may move, on average in validation."""
 
 
 class PaperRecipe(NetworkRecipe):
@@ -36,7 +36,6 @@ class PaperRecipe(NetworkRecipe):
         super().__init__(name)
         self._domain, self._network = name.split("-")
         self.standardise = self._domain == "fft"
-        self.anneals = name == "fft-cnn"
 
     def plan(self, survey: Survey, options: Options) -> Plan:
         low_hz, high_hz = options.band_hz or _BAND_HZ
@@ -66,7 +65,7 @@ class PaperRecipe(NetworkRecipe):
         rate: Any = 1e-3 * min(1, _STEPS / training.shape[0])
         batches = Batches(training, options.batch_size or 32, options.seed)
         epochs = options.epochs or _PAPER_EPOCHS
-        if self.anneals:
+        if self.name == "fft-cnn":
             enough = np.clip(math.ceil(_ANNEALED_STEPS / len(batches)), *_ANNEALED_EPOCHS)
             epochs = options.epochs or int(enough)
             rate = keras.optimizers.schedules.CosineDecay(rate, epochs * len(batches))
@@ -87,13 +86,16 @@ def pruned(cnn: Any, training: Examples, validation: Examples) -> Any:
     """The narrowest form of a CNN without batch norms that classes the validation set alike."""
     count = math.ceil(200_000 / training.shape[0])
     inputs = np.hstack([*training.batch(training.sample(count)).values()])
-    before = predict(cnn, validation)
-    for weights in narrowed(cnn.get_weights(), inputs):
+    for narrowed in (fewer_first_filters, fewer_second_filters):
+        before = predict(cnn, validation)
         shape = training.shape[0], training.thermometers, before.shape[1]
-        narrow = build_network("cnn", *shape, batch_norm=False, filters=len(weights[1]))
-        narrow.set_weights(weights)
-        if np.abs(predict(narrow, validation) - before).sum(axis=1).mean() / 2 <= _MOST_CHANGE:
-            return narrow
+        for weights in narrowed(cnn.get_weights(), inputs):
+            filters = len(weights[1]), len(weights[3])
+            narrow = build_network("cnn", *shape, batch_norm=False, filters=filters)
+            narrow.set_weights(weights)
+            if np.abs(predict(narrow, validation) - before).sum(axis=1).mean() / 2 <= _MOST_CHANGE:
+                cnn = narrow
+                break
     return cnn
 
 
@@ -129,7 +131,7 @@ def build_network(
     labels: int,
     *,
     batch_norm: bool = True,
-    filters: int = 128,
+    filters: tuple[int, int] = (128, 64),
 ) -> Any:
     """The paper's ``cnn`` or ``ann``, with the temperatures appended to the signal."""
     layers = keras.layers
@@ -142,9 +144,9 @@ def build_network(
         # With Keras's momentum of 0.99 the statistics would lag through all of a short run.
         stack = [
             layers.Reshape((length + thermometers, 1)),
-            layers.Conv1D(filters, 5, activation="relu"),
+            layers.Conv1D(filters[0], 5, activation="relu"),
             layers.BatchNormalization(momentum=0.9),
-            layers.Conv1D(64, 3, activation="relu"),
+            layers.Conv1D(filters[1], 3, activation="relu"),
             layers.BatchNormalization(momentum=0.9),
             layers.MaxPooling1D(2),
             layers.Dropout(0.3),
