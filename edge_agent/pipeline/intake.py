@@ -1,6 +1,7 @@
 """The pipeline's first half: from one source's blocks to steps, however the blocks were cut."""
 
 import math
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -200,8 +201,7 @@ class Intake:
             for finding in findings:
                 noticed = count - round(finding.noticed_ago_s * block.sample_rate_hz)
                 found = Found(self._moment(count, finding.ago_s), detector, finding)
-                self._noticed.append((noticed, found))
-        self._noticed.sort(key=itemgetter(0))
+                insort(self._noticed, (noticed, found), key=itemgetter(0))
 
     def _stream(self, at: int, steps: list[Step], frame: Block | None = None) -> None:
         while self._noticed and self._noticed[0][0] <= at:

@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from edge_agent.signals import CALIBRATION, Block, Floats, Layout, Readings, Samples
+from edge_agent.signals import CALIBRATION, NO_READINGS, Block, Floats, Layout, Readings, Samples
 
 # Enough for a logger that delivers once a day.
 _PAST_EVERY_S, _PAST_READINGS, _NEAR_S = 600.0, 220, 3600.0
@@ -25,6 +26,8 @@ class Timeline:
         self._origin, self._origin_s = 0, 0.0
         self._newest, self._newest_s = 0, 0.0
         self._blocks: deque[tuple[int, Block]] = deque()
+        self._taken: dict[tuple[int, int], Block] = {}
+        """The last stretch that was put together, which the next reader often wants too."""
 
     def breaks_at(self, block: Block) -> bool:
         ratio = self.sample_rate_hz / block.sample_rate_hz
@@ -51,12 +54,16 @@ class Timeline:
         return self._newest_s + (at - self._newest) / self.sample_rate_hz
 
     def samples(self, start: int, stop: int) -> Samples:
+        if known := self._taken.get((start, stop)):
+            return known.samples
         parts = [block.samples[:, low:high] for block, low, high in self._overlaps(start, stop)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def block(self, start: int, stop: int) -> Block:
         """The samples with their readings and times."""
-        return join([block.part(low, high) for block, low, high in self._overlaps(start, stop)])
+        joined = join([block.part(low, high) for block, low, high in self._overlaps(start, stop)])
+        self._taken = {(start, stop): joined}
+        return joined
 
     def blocks(self, start: int, length: int, most: int) -> list[Block]:
         """The stretch of this length, and those after it that the newest block holds."""
@@ -89,20 +96,25 @@ def join(parts: Sequence[Block]) -> Block:
     if len(parts) == 1:
         return first
     samples = np.concatenate([part.samples for part in parts], axis=1)
-    starts = np.cumsum([0, *(part.samples.shape[1] for part in parts)]) / first.sample_rate_hz
+    starts = accumulate((part.samples.shape[1] for part in parts), initial=0)
     read = [(start, part) for start, part in zip(starts, parts, strict=False) if part.readings]
-    starts_s = np.array([start for start, _ in read])
-    readings = tuple(
-        Readings(
-            np.concatenate([each.offsets_s for each in own])
-            + starts_s.repeat([len(each.offsets_s) for each in own]),
-            np.concatenate([each.values for each in own]),
-        )
-        for own in zip(*(part.readings for _, part in read), strict=True)
-    )
+    starts_s = [start / first.sample_rate_hz for start, _ in read]
+    columns = zip(*(part.readings for _, part in read), strict=True)
+    readings = tuple(_joined(own, starts_s) for own in columns)
     return Block(
         samples, first.sample_rate_hz, first.time_s, first.gap_s, readings, last.pause_s, last.late
     )
+
+
+def _joined(parts: Sequence[Readings], starts_s: Sequence[float]) -> Readings:
+    """Of a DAQ's short blocks, most have no reading."""
+    read = [
+        (each, start_s) for each, start_s in zip(parts, starts_s, strict=True) if len(each.values)
+    ]
+    if not read:
+        return NO_READINGS
+    offsets_s = np.concatenate([each.offsets_s + start_s for each, start_s in read])
+    return Readings(offsets_s, np.concatenate([each.values for each, _ in read]))
 
 
 class _Reading(NamedTuple):

@@ -25,12 +25,16 @@ _SLOTS = _TIERS * _TIER_FRAMES
 Fingerprints = NDArray[np.uint64]
 
 
-def runs_around(frames: Samples, places: NDArray[np.intp]) -> tuple[Samples, Fingerprints]:
-    """The runs (frames, channels, 2, n) at (2, frames, channels) flat places, and their prints."""
-    firsts = np.arange(0, frames.size, frames[0].size).reshape(-1, 1, 1, 1)
-    # A run that reaches over the end of its row is merely not found again.
-    around = places.transpose(1, 2, 0)[..., None] + _RUN
-    runs = frames.take(np.minimum(np.maximum(around, firsts), firsts + (frames[0].size - 1)))
+def runs_around(
+    frames: Samples, places: NDArray[np.intp], starts: NDArray[np.intp]
+) -> tuple[Samples, Fingerprints]:
+    """The runs (frames, channels, 2, n) at (2, frames, channels) places, and their fingerprints.
+
+    ``starts`` are the rows' own places in the flattened ``frames``.
+    """
+    # A run that reaches over the end of its row goes on at the start, and is not found again.
+    around = (places.transpose(1, 2, 0)[..., None] + _RUN) % frames.shape[2]
+    runs = frames.take(around + starts[:, :, None, None])
     return runs, runs.view(np.uint64) @ _FACTORS
 
 

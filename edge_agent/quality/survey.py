@@ -24,6 +24,10 @@ class Survey(NamedTuple):
     centred: Samples
     moments: Samples
     """(channels, moments, n): ``centred`` in equal parts."""
+    runs: Samples
+    fingerprints: Fingerprints
+    mains: Samples
+    """The phasors at the mains frequencies."""
     powers: list[float]
     least_powers: list[float]
     """Of the quietest moment."""
@@ -36,10 +40,6 @@ class Survey(NamedTuple):
     """It repeats its last value, or a quarter of all its values."""
     crowded: list[bool]
     """More than ``least_pile`` of its samples lie on its extremes."""
-    runs: Samples
-    fingerprints: Fingerprints
-    mains: Samples
-    """The phasors at the mains frequencies."""
     mains_powers: list[float]
 
 
@@ -53,34 +53,50 @@ def survey(frames: Samples, hum: HumCheck) -> list[Survey]:
     """Of (frames, channels, n) samples in C order."""
     count, channels, length = frames.shape
     starts = np.arange(0, frames.size, length).reshape(count, channels)
-    places = np.add(starts, (frames.argmax(axis=2), frames.argmin(axis=2)))
-    extremes = frames.take(places)
+    places = np.array((frames.argmax(axis=2), frames.argmin(axis=2)))
+    extremes = frames.take(places + starts)
     zeros = means(frames)
     centred = frames - zeros[:, :, None]
     parts = max(1, min(_MOMENTS, length // _SHORTEST_MOMENT))
     moments = centred[:, :, : length - length % parts].reshape(count, channels, parts, -1)
-    each_power = dots(moments, moments) / np.float32(length // parts)
-    powers = means(each_power), each_power.min(axis=2), each_power[:, :, -2:]
+    powers = dots(moments, moments) * (1 / (length // parts))
+    highs, lows = extremes.tolist()
+    runs, fingerprints = runs_around(frames, places, starts)
+    mains, mains_powers = hum.measure(centred)
+    listed = zip(
+        means(powers).tolist(),
+        np.minimum.reduce(powers, 2).tolist(),
+        powers[:, :, -2:].tolist(),
+        highs,
+        lows,
+        zeros.tolist(),
+        _holding(frames).tolist(),
+        _crowded(frames, extremes).tolist(),
+        mains_powers,
+        strict=True,
+    )
+    return [
+        Survey(frames[i], centred[i], moments[i], runs[i], fingerprints[i], mains[i], *lists)
+        for i, lists in enumerate(listed)
+    ]
+
+
+def _holding(frames: Samples) -> Mask:
     flat, repeats = frames.reshape(-1), np.empty(frames.shape, bool)
     np.equal(flat[1:], flat[:-1], out=repeats.reshape(-1)[1:])
     repeats[:, :, 0] = False
-    holding = _at_least(repeats, (length - 1) / 4) | repeats[:, :, -1]
+    return _at_least(repeats, (frames.shape[2] - 1) / 4, 0) | repeats[:, :, -1]
+
+
+def _crowded(frames: Samples, extremes: Samples) -> Mask:
     at_ends = (frames == extremes[0, :, :, None]) | (frames == extremes[1, :, :, None])
-    crowded = _at_least(at_ends, least_pile(length) + 1)
-    figures = (each.tolist() for each in (*powers, *extremes, zeros, holding, crowded))
-    return list(
-        map(
-            Survey,
-            frames,
-            centred,
-            moments,
-            *figures,
-            *runs_around(frames, places),
-            *hum.measure(centred),
-        )
-    )
+    # Every row without a NaN has a highest and a lowest sample.
+    others = max(0, int(np.count_nonzero(extremes == extremes)) - 2)
+    return _at_least(at_ends, least_pile(frames.shape[2]) + 1, others)
 
 
-def _at_least(marks: Mask, least: float) -> Mask:
-    """Which rows have so many marks."""
+def _at_least(marks: Mask, least: float, others: int) -> Mask:
+    """Which rows have so many marks. Beside any one row, the rest have at least ``others``."""
+    if np.count_nonzero(marks) < least + others:
+        return np.zeros(marks.shape[:2], bool)
     return np.asarray(np.add.reduce(marks.view(np.uint8), 2, np.uint32) >= least)

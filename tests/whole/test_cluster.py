@@ -80,7 +80,6 @@ def test_workers_end_with_a_killed_command(files):
     """No process is left behind, holding memory and the command's output open."""
     command = [*AGENT, "replay", *files, "--baseline", BASELINE, "--json", "--jobs", "3"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as replaying:
-        # It cannot end meanwhile, as its output is more than a pipe holds.
         wait_until(lambda: len(psutil.Process(replaying.pid).children()) == 2)
         replaying.kill()
         replaying.communicate(timeout=60)
