@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +27,11 @@ def clock_quality() -> ClockQuality:
     return "unsynchronised" if answer == _TIME_ERROR else "synchronised"
 
 
+@cache
+def _boot() -> str | None:
+    return _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else None
+
+
 @dataclass(frozen=True)
 class Instant:
     """A point in time that can be compared across restarts."""
@@ -36,9 +42,8 @@ class Instant:
 
     @classmethod
     def now(cls, clock: Clock) -> "Instant":
-        boot = _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else None
         trusted = clock_quality() == "synchronised"
-        return cls(boot, clock.monotonic(), clock.time() if trusted else None)
+        return cls(_boot(), clock.monotonic(), clock.time() if trusted else None)
 
     def seconds_since(self, earlier: "Instant") -> float | None:
         """None if a reboot lies between and either wall clock is in doubt."""

@@ -183,12 +183,15 @@ class Delivery(Worker[DeliveryEvent]):
         self._follow_stream()
         for incident in self.outbox.incidents.take():
             self._tell(incident)
-        # The state that waits to be sent may say healthy.
-        if not self.outbox.incidents.unreported:
-            self._sender.pump()
+        self._send()
         self.wait_s = _TICK_S / 10 if self._sender.held_back else _TICK_S
         if self._leave_by_s < math.inf and (now_s > self._leave_by_s or not self._sender.waiting):
             self._go_on_leaving(now_s)
+
+    def _send(self) -> None:
+        # The state that waits to be sent may say healthy.
+        if not self.outbox.incidents.unreported:
+            self._sender.pump()
 
     def leave(self) -> None:
         """Send what is on its way if that takes only a moment, say goodbye, and stop."""
@@ -234,6 +237,8 @@ class Delivery(Worker[DeliveryEvent]):
             self._answer(commit.answer)
         if any(message.kind in ("alarm", "baseline", "change") for message in durable):
             self._spare_due_s = -math.inf
+            # Now, and not after the spare and the turn's other commits have been flushed too.
+            self._send()
 
     def _resend(self, request: Resend) -> Answer:
         newest = self.outbox.numbering.last_seq

@@ -57,10 +57,10 @@ def test_an_alarms_life_outlives_restarts(config, room):
         gateway.wait_until_sent()
         alarm = gateway.alarm("impact")
         assert (alarm["acknowledged"], alarm["shelved"]) == (True, True)
-        assert gateway.view()["condition"] == "unknown"
+        assert "impact" in gateway.view()["state"]["reason"]
         assert "raised again" in room.ask("reset", alarm="impact", episode="another")["detail"]
         assert room.ask("reset", alarm="impact", by="inspector", episode=alarm["episode"])["ok"]
-        assert gateway.view()["condition"] == "learning"
+        assert "impact" not in gateway.view()["state"]["reason"]
     assert events(gateway) == [
         ("raised", None),
         ("acknowledged", "operator"),

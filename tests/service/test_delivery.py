@@ -261,3 +261,18 @@ def test_a_backlog_keeps_to_the_brokers_rate_and_a_new_alarm_goes_first(stepped,
     assert len({each.id for each in broker.messages("summary")}) == 600
     assert (broker.refused > 0) == (host == "localhost")
     assert set(gateway.alarms) == {"impact"}
+
+
+def test_an_alarm_is_sent_before_anything_else_is_flushed(gateway, monkeypatch):
+    """On a slow card, the spare copy and a summary would each add their flush to its delay."""
+    waiting = []
+
+    def noting(*_):
+        waiting.extend(each.topic.rpartition("/")[2] for each in gateway._client.waiting)
+        return True
+
+    monkeypatch.setattr(gateway.engine.delivery.outbox, "keep_spare", noting)
+    gateway.feed(10, strike_g=0.4)
+    gateway.clock.advance(10)
+    gateway.settle()
+    assert "impact" in waiting

@@ -290,7 +290,7 @@ def test_mosquitto_gives_back_a_lost_alarm_and_shows_a_twin(tmp_path, broker, pr
 
 def test_status_prints_json_whatever_is_left_of_the_database(tmp_path):
     """A flipped bit in the version, a newer version, a garbled message, and no database at all."""
-    config = write_config(tmp_path, free_port(), source=bridge(speed=100), **QUICK)
+    config = write_config(tmp_path, free_port(), source=bridge(speed=100))
     with Gateway(config) as gateway:
         gateway.wait_for("learning")
     path = gateway.folder / "state.db"
