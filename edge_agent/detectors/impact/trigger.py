@@ -91,6 +91,8 @@ class ImpactTrigger:
 
     def _begin(self) -> None:
         self._count = self._decided = 0
+        self._waiting: list[Samples] = []
+        """Blocks that have completed no hop yet."""
         # Each piece with the position of its end: all the raw samples, and a thinned minute.
         self._raw: deque[tuple[int, Samples]] = deque()
         self._thinned: deque[tuple[int, Samples]] = deque()
@@ -99,15 +101,21 @@ class ImpactTrigger:
         self._shaking_until = 0
         self._shaking_g = 0.0
 
-    @np.errstate(invalid="ignore", over="ignore")
     def feed(self, block: Block) -> list[Impact]:
         """Each impact comes twice: within a second, and again with its waveform."""
         if not len(self._rows):
             return []
         impacts = self.finish() if block.gap_s is not None else []
-        self._remember(block)
-        if self._decided + self._hop > self._count:
-            return impacts
+        self._waiting.append(block.samples)
+        self._count += block.samples.shape[1]
+        if self._decided + self._hop <= self._count:
+            impacts += self._decide_hops(block)
+        return impacts
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def _decide_hops(self, block: Block) -> list[Impact]:
+        self._remember()
+        impacts = []
         self._tail = self._tail[:, -(self._count - self._decided - self._hop + self._span) :]
         while (whole := self._count - self._count % self._hop - self._decided) > 0:
             # The levels change only between minutes.
@@ -131,13 +139,17 @@ class ImpactTrigger:
 
     def finish(self) -> list[Impact]:
         """The data has ended or broken off: give up a waveform that is not yet whole."""
+        if self._waiting:
+            self._remember()
         impacts = (
             [self._with_waveform(self._event, self._count, self._count)] if self._event else []
         )
         self._begin()
         return impacts
 
-    def _remember(self, block: Block) -> None:
+    def _remember(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        samples = np.concatenate(waiting, axis=1) if len(waiting) > 1 else waiting[0]
         oldest = (self._event.onset if self._event else self._decided - self._span) - self._before
         oldest = min(oldest, self._decided - self._span - _EARLIER_HOPS * self._hop)
         while self._raw and self._raw[0][0] <= oldest:
@@ -145,10 +157,9 @@ class ImpactTrigger:
         oldest = self._decided - self._span - _BACKGROUND_HOPS * self._hop
         while self._thinned and self._thinned[0][0] * self._stride <= oldest:
             self._thinned.popleft()
-        watched = block.samples[self._pick]
-        thinned = watched[:, -self._count % self._stride :: self._stride].copy()
-        self._count += watched.shape[1]
-        self._raw.append((self._count, block.samples))
+        watched, first = samples[self._pick], self._count - samples.shape[1]
+        thinned = watched[:, -first % self._stride :: self._stride].copy()
+        self._raw.append((self._count, samples))
         self._thinned.append((math.ceil(self._count / self._stride), thinned))
         self._tail = np.concatenate((self._tail, watched), axis=1)
 
