@@ -1,6 +1,5 @@
 """``edge-agent baseline``."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,7 +52,7 @@ def learn(
     """Learn a baseline from a healthy structure's data."""
     from edge_agent.cli.progress import progress_bar
     from edge_agent.offline.learn import describe, learn_from_files
-    from edge_agent.offline.parallel import Cores
+    from edge_agent.offline.parallel import Cores, usable_cores
 
     if output.exists() and any(path.exists() and output.samefile(path) for path in files):
         raise UserError(f"{output} is one of the files to learn from; give -o another name")
@@ -63,7 +62,7 @@ def learn(
         )
     except ValueError as error:
         raise UserError("write --exclude as a rising band in Hz, such as 1.7-2.3") from error
-    cores = Cores(jobs or os.cpu_count() or 1, scheduler)
+    cores = Cores(jobs or usable_cores(), scheduler)
     with progress_bar("Learning") as advance:
         learned, notes = learn_from_files(
             files, selection, window, max_frequency, bands, cores, advance

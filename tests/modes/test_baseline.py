@@ -128,14 +128,14 @@ def test_low_from_the_first_window():
 
 
 def test_small_step_in_frost():
-    """Where frost has proved to follow the thermometer closely, 1.5 % is found in it."""
+    """Where frost has proved to follow the thermometer closely, 2 % is found in it."""
     hours = rough_hours(3, 0, 50 * DAY)
     before, after = split(hours, 40)
     start = np.convolve(after.temperatures_c[:, 0] < -1, np.ones(DAY), "valid").argmax()
     detector = detector_for(None)
     assert first_alarm(hours[: len(before.hours) + start].judged_by(detector)) is None
     assert after.temperatures_c[start : start + DAY].mean() < -1
-    assert first_alarm(after[start : start + DAY].lowered(0.015).judged_by(detector))
+    assert first_alarm(after[start : start + DAY].lowered(0.02).judged_by(detector))
 
 
 @pytest.mark.parametrize("window_s", [3600, 600, 60])

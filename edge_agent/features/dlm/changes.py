@@ -5,7 +5,6 @@ loss that the filter has partly taken for weather still counts in full, and can 
 The same is done for a rival explanation: a lone thermometer that has crept.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,22 +14,23 @@ from edge_agent.features.dlm.stored import Array, Stored
 from edge_agent.features.dlm.weather import DAY_S, HOUR_S, OFFSETS
 from edge_agent.signals import Floats
 
-_THRESHOLD, _ALONE, _ALONE_IN_FROST = 4.9, 4.35, 5.7
-"""In standard deviations; a healthy simulated year reaches about 3.5. Each leaves as much margin as
-finding a step of 1 % within a day allows, which is less with a lone thermometer. In frost, that
-cannot tell when the sun thaws the ice."""
-SMALLEST = 0.6
-"""Per cent. Less is no alarm, however certain."""
+THRESHOLD = 4.9
+"""In standard deviations. A healthy simulated year reaches about 3.5."""
+SMALLEST, NINE_IN_TEN = 0.5, 1.3
+"""A change must be over this many per cent nine times in ten: by so many standard deviations."""
 
 _STEPS, _RAMPS, _CHANGES, _RIVALS = slice(14), slice(14, 19), slice(19), slice(19, None)
 _IS_RAMP = np.arange(_CHANGES.stop) >= _RAMPS.start
 _OLDEST_STEP_S, _RAMP_EVERY_S = 10 * DAY_S, 15 * DAY_S
 """Once the spell's residual has forgotten a step, a ramp finds it as well."""
-_RIVAL_MEMORY_S = 5 * DAY_S
+_RIVAL_MEMORIES_S = np.repeat([3, 20], OFFSETS)[:, None] * DAY_S
+"""Each offset is a rival for steps, over the last days, and for ramps, over the last weeks."""
 _WIDEST = 20.0
 """The standard deviation of a change before any window has shown it."""
-_ALLOWANCES = np.array([0, 0.7, 1.5, 10]) * DAY_S, np.array([0.4, 0, 0, 0.35])
+_ALLOWANCES = np.array([0, 0.75, 1.5, 10]) * DAY_S, np.array([0.4, 0, 0, 0.35])
 """By age, the per cent that do not count: of traffic for some hours, and of ageing for weeks."""
+_THAWS = np.array([0.5, 1, 10]) * DAY_S, np.array([2, 1, 0])
+"""By age, how far a change may be the sun on ice. The night undoes most of that."""
 _QUEUE_S, QUEUE = 2 * HOUR_S, 2.5
 """Standing traffic lowers a bridge's frequencies for up to this long, by up to this much."""
 _YOUNG_S, _STILL = 2 * DAY_S, 0.6
@@ -40,20 +40,16 @@ _LATEST, _BEFORE_S = 0.7, 4 * HOUR_S
 that the end of a queue is no rise."""
 
 # Twice the log odds against each explanation, beside a change in all series alike.
-_COST_OF_ONE, _COST_OF_ANY, _COST_OF_EACH, _COST_OF_RIVAL = 5, 8, 2, 3
-
-
-def threshold(alone: bool, frost: float = 0) -> float:
-    return _ALONE + frost * (_ALONE_IN_FROST - _ALONE) if alone else _THRESHOLD
+_COST_OF_ONE, _COST_OF_ANY, _COST_OF_EACH, _COST_OF_RIVAL = 4, 6, 2, 11
 
 
 class Evidence(NamedTuple):
     """The strongest hypothesis."""
 
+    sure: bool
+    """It is past the threshold, and has lasted long enough to be more than a passing load."""
     score: float
     """1 is the threshold."""
-    lasting: bool = False
-    """Whether it has lasted long enough to be more than a passing load."""
     hypothesis: int = 0
 
 
@@ -76,8 +72,8 @@ class ChangeTest(Stored):
         return cls(
             ages_s=np.zeros(len(_IS_RAMP)),
             gaps_s=np.zeros(len(_IS_RAMP)),
-            responses=np.zeros((len(_IS_RAMP) + OFFSETS, series, states)),
-            sums=np.zeros((4, len(_IS_RAMP) + OFFSETS, series)),
+            responses=np.zeros((len(_IS_RAMP) + 2 * OFFSETS, series, states)),
+            sums=np.zeros((4, len(_IS_RAMP) + 2 * OFFSETS, series)),
             levels=np.zeros((2, series)),
             learned=np.zeros(series),
         )
@@ -93,12 +89,14 @@ class ChangeTest(Stored):
         self._begin(_STEPS, passed_s)
         if self.ages_s[_RAMPS].min() > _RAMP_EVERY_S:
             self._begin(_RAMPS, _RAMP_EVERY_S)
+        fading = np.exp(-passed_s / _RIVAL_MEMORIES_S)
         responses *= forecast.kept
+        responses[_RIVALS] *= fading[..., None]
         signatures = -(responses @ forecast.design)
         signatures[_CHANGES] += self._heights()
-        signatures[_RIVALS] += forecast.weather.if_offset @ means[:, WEIGHTS].T
+        signatures[_RIVALS] += np.tile(forecast.weather.if_offset @ means[:, WEIGHTS].T, (2, 1))
         responses += signatures[..., None] * taught.gains
-        sums[:, _RIVALS] *= np.exp(-passed_s / _RIVAL_MEMORY_S)
+        sums[:, _RIVALS] *= fading
         sums[0] += signatures * (taught.precisions * taught.errors)
         sums[1] += signatures**2 * taught.precisions
         sums[2] += seen
@@ -143,32 +141,39 @@ class ChangeTest(Stored):
         return float(age_s), bool(_IS_RAMP[index])
 
     def strongest(
-        self, forecast: Forecast, correlation: Callable[[Floats], Floats], rise: float
+        self, correlation: Floats, threshold: float, thaw: float, rise: float
     ) -> Evidence:
-        """The best evidence of a loss, or of a rise beyond ``rise``."""
+        """The best evidence of a loss, or of a rise beyond ``rise``.
+
+        ``threshold`` is for all series alike, and ``thaw`` is added for what the sun on ice does.
+        """
         sizes, variances = self._sizes()
         spreads, allowances = np.sqrt(variances), np.interp(self.ages_s, *_ALLOWANCES)[:, None]
         spreads[_IS_RAMP & (self.ages_s < _YOUNG_S)] = np.inf
-        best = Evidence(0.0)
+        found = []
         for sign, allowance in ((-1, allowances), (1, allowances + rise)):
             moved = sign * sizes
             own = np.maximum(moved - allowance, np.minimum(moved, 0)) / spreads
             # No pattern reaches the threshold unless some series stands out by itself.
             if (most := float(own.max())) < 1.5:
-                best = max(best, Evidence(most / _THRESHOLD))
+                found.append(Evidence(False, most / THRESHOLD))
                 continue
-            scores, weights = self._patterns(own, spreads, correlation(forecast.conditions))
-            scores = self._against_rivals(scores, forecast)
-            index, pattern = divmod(int(scores.argmax()), scores.shape[1])
-            parts = weights[index, pattern].clip(0) / spreads[index]
-            parts = np.eye(len(parts))[pattern - 2] if pattern > 1 else parts / (parts.sum() + 1e-9)
-            score, size = scores[index, pattern], parts @ moved[index]
-            left = sign * parts @ (self.levels[0] - self.sums[3, index])
-            if self.ages_s[index] < _YOUNG_S and left < _STILL * size:
-                score = min(score, max(left, 0) / (_STILL * size + 1e-9))
-            lasting = self._lasts(index, parts * moved[index], pattern == 0)
-            best = max(best, Evidence(float(score), lasting, index))
-        return best
+            scores, weights = self._patterns(own, spreads, correlation)
+            scores = self._against_rivals(scores, threshold, thaw)
+            # A change in all series is sure sooner, even where another pattern fits it better.
+            for index, pattern in {
+                divmod(int(scores.argmax()), len(scores.T)),
+                (int(scores[:, 0].argmax()), 0),
+            }:
+                parts = weights[index, pattern].clip(0) / spreads[index]
+                parts = np.eye(len(parts))[pattern - 2] if pattern > 1 else parts
+                parts *= sign / (parts.sum() + 1e-9)
+                found.append(
+                    self._weigh(
+                        index, scores[index, pattern], parts, sizes[index], pattern == 0, threshold
+                    )
+                )
+        return max(found)
 
     @staticmethod
     def _patterns(own: Floats, spreads: Floats, correlation: Floats) -> tuple[Floats, Floats]:
@@ -191,7 +196,7 @@ class ChangeTest(Stored):
         squares[:, 2:] -= _COST_OF_ONE + 2 * np.log(count)
         return squares, weights
 
-    def _against_rivals(self, squares: Floats, forecast: Forecast) -> Floats:
+    def _against_rivals(self, squares: Floats, threshold: float, thaw: float) -> Floats:
         """As shares of the threshold, once a thermometer that has crept has had its say."""
         sums, informations = self.sums[:2, _RIVALS].sum(axis=2)
         # Each rival covers the offsets from none to a little beyond its own.
@@ -201,16 +206,26 @@ class ChangeTest(Stored):
         # stands for a tenth of its age.
         spans_s = np.where(_IS_RAMP, np.minimum(self.gaps_s, self.ages_s / 10), self.gaps_s)
         odds = np.minimum(np.log(np.maximum(spans_s / HOUR_S, 1)), 8)[:, None]
-        needed = threshold(forecast.weather.alone, forecast.frost) ** 2 - odds
-        return np.sqrt(np.maximum(squares, 0) / needed)
+        thresholds = np.full(squares.shape, THRESHOLD)
+        thresholds[:, 0] = threshold
+        thresholds[:, :2] += thaw * np.interp(self.ages_s, *_THAWS)[:, None]
+        return np.asarray(np.sqrt(np.maximum(squares, 0) / (thresholds**2 - odds)))
 
-    def _lasts(self, index: int, parts: Floats, alike: bool) -> bool:
-        """``parts`` are what each series adds to the size."""
-        size, age_s, windows = parts.sum(), self.ages_s[index], self.sums[2, index]
+    def _weigh(
+        self, index: int, score: float, parts: Floats, sizes: Floats, alike: bool, threshold: float
+    ) -> Evidence:
+        """``parts`` weigh the series, with the sign of the change."""
+        size, age_s = abs(float(parts @ sizes)), self.ages_s[index]
+        windows, before = self.sums[2:, index]
+        spread = size / max(score * threshold, 1)
+        score = min(score, size / (SMALLEST + NINE_IN_TEN * spread))
+        left = max(float(parts @ (self.levels[0] - before)), 0)
+        if age_s < _YOUNG_S and left < _STILL * size:
+            score = min(score, left / (_STILL * size))
         if alike:
             enough = windows.max() >= 3 and (age_s >= _QUEUE_S or size > QUEUE)
         else:
             # One series can be misidentified for some windows in a row.
-            count = windows[parts.argmax()]
+            count = windows[(parts * sizes).argmax()]
             enough = (count >= 6 and age_s >= _QUEUE_S) or (count >= 4 and size > 2 * QUEUE)
-        return bool(enough and size > SMALLEST)
+        return Evidence(bool(score >= 1 and enough), float(score), index)

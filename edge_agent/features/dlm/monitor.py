@@ -4,13 +4,19 @@ from typing import Self
 
 import numpy as np
 
-from edge_agent.features.dlm.changes import SMALLEST, ChangeTest, threshold
+from edge_agent.features.dlm.changes import NINE_IN_TEN, SMALLEST, THRESHOLD, ChangeTest
 from edge_agent.features.dlm.regression import Forecast, Regression
-from edge_agent.features.dlm.scatter import MEMORIES_S, NOISE
+from edge_agent.features.dlm.scatter import FROST, MEMORIES_S, NOISE
 from edge_agent.features.dlm.stored import Array, Stored
 from edge_agent.features.dlm.weather import DAY_S, HOUR_S, Thermometers
 from edge_agent.signals import Floats
 
+_ALONE = 4.2
+"""The threshold with a lone thermometer, whose wider scatter leaves less margin if a step of 1 % is
+to be found within a day."""
+_SUN_ON_ICE = np.array([0.4, 0.6]), np.array([0, 3])
+"""By the per cent that frost scatters, what is added in frost with a lone thermometer. The more it
+does, the likelier it is that this one hangs in the air and cannot tell when the sun thaws ice."""
 _RISE_ALLOWANCE = 1.0
 """Damage seldom stiffens, so the first per cent of a rise does not count."""
 _CALM_WINDOWS = 6
@@ -90,13 +96,17 @@ class Monitor(Stored):
         test.add(passed_s, forecast, innovation, regression.means)
         # A rise may be ice. While a change lasts, it may be that change's end.
         rise = 0 if regression.changed else np.inf if forecast.weather.cold else self.rise_allowance
-        evidence = test.strongest(forecast, regression.scatter.correlation, rise)
+        threshold, thaw, scatter = THRESHOLD, 0.0, regression.scatter
+        if forecast.weather.alone:
+            in_frost = np.sqrt(scatter.variances[FROST, NOISE + 1 :].sum(axis=0).mean())
+            threshold, thaw = _ALONE, np.interp(in_frost, *_SUN_ON_ICE) * forecast.frost**1.5
+        evidence = test.strongest(scatter.correlation(forecast.conditions), threshold, thaw, rise)
         # One window is never an alarm, so the one before must have pointed the same way.
-        lasting, self.score = evidence.lasting and self.score > 0.5, evidence.score
+        found, self.score = evidence.sure and self.score > 0.5, evidence.score
         seen = innovation.precisions > 0
         if self.change:
             self.change.age_s += passed_s
-        if lasting and self.score >= 1:
+        if found:
             age_s, gradual = test.onset(evidence.hypothesis)
             if not regression.changed:
                 first = (0, 0) if gradual else None
@@ -104,7 +114,7 @@ class Monitor(Stored):
             regression.take_change(*test.taken(evidence.hypothesis))
             self.restart_test()
         elif not regression.changed:
-            regression.scatter.learn(forecast.conditions, innovation.scores, seen, passed_s)
+            scatter.learn(forecast.conditions, innovation.scores, seen, passed_s)
         if self.change and regression.changed:
             self._follow(self.change, bool(seen.any()))
 
@@ -158,6 +168,7 @@ class Monitor(Stored):
         spread = (
             np.sqrt(roots @ self.regression.scatter.correlation(conditions) @ roots) / weights.sum()
         )
-        # Nine in ten lie above 1.3 standard deviations under their mean.
-        needed = threshold(len(self.thermometers.usual_c) == 1) * spread
-        return float(max(needed, SMALLEST) + 1.3 * spread)
+        threshold = _ALONE if len(self.thermometers.usual_c) == 1 else THRESHOLD
+        return float(
+            max(threshold * spread, SMALLEST + NINE_IN_TEN * spread) + NINE_IN_TEN * spread
+        )

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from edge_agent.features.dlm.scatter import DAILY, MEMORIES_S, NOISE, SPELL, Scatter
+from edge_agent.features.dlm.scatter import DAILY, FROST, MEMORIES_S, NOISE, SPELL, Scatter
 from edge_agent.features.dlm.stored import Array, Covariances, Stored
 from edge_agent.features.dlm.weather import DAY_S, LEVEL, Weather
 from edge_agent.signals import Floats
@@ -46,7 +46,7 @@ class Forecast(NamedTuple):
 
     @property
     def frost(self) -> float:
-        return min(float(self.conditions[1]), 1)
+        return min(float(self.conditions[FROST]), 1)
 
 
 class Innovation(NamedTuple):

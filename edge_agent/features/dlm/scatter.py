@@ -16,6 +16,8 @@ from edge_agent.signals import Floats, Mask
 MEMORIES_S = np.array([1.5 * HOUR_S, 8 * HOUR_S, 5 * DAY_S, 90 * DAY_S])
 """Of the residuals: traffic and wind, the day's sun, a spell of weather, and the season."""
 NOISE, BRIEF, DAILY, SPELL, SEASONAL = range(5)
+ALWAYS, FROST = 0, 1
+"""The third condition is that no thermometer reads."""
 
 PRIORS = np.square(
     np.array([[0.05, 0.08, 0.08, 0.25, 0.25], [0.1, 0.2, 0.4, 0.7, 0], [0, 0, 0.5, 0.8, 2]])
@@ -56,9 +58,9 @@ class Scatter(Stored):
         """From the (components, series) ``variances`` that the first data showed."""
         count = variances.shape[1]
         priors = PRIORS.repeat(count, axis=2)
-        priors[0] = np.maximum(priors[0], variances)
+        priors[ALWAYS] = np.maximum(priors[ALWAYS], variances)
         # Modes are harder to identify in frost.
-        priors[1, NOISE] += variances[NOISE]
+        priors[FROST, NOISE] += variances[NOISE]
         return cls(
             priors=priors,
             variances=priors.copy(),
@@ -73,6 +75,7 @@ class Scatter(Stored):
         return variances
 
     def _shares(self, conditions: Floats) -> Floats:
+        """(conditions,) The part of the residuals that is due to each."""
         parts = conditions * self.variances[:, BRIEF:SEASONAL].sum(axis=(1, 2))
         shares: Floats = parts / parts.sum()
         return shares
@@ -99,9 +102,10 @@ class Scatter(Stored):
         rates = step_s / np.minimum(_PRIOR_WORTH_S + self.watched_s, _MEMORY_S)[:, None, None]
         variances = self.variances[:, :SEASONAL]
         parts = conditions[:, None, None] * variances
-        # A variance that is small beside the faster ones moves by a share of theirs, or it would
+        # A variance that is small beside those it adds to moves by a share of theirs, or it would
         # never move at all. Each condition takes the blame for its part.
         sizes = _WITH_FASTER @ variances
+        sizes[FROST] += np.minimum(sizes[ALWAYS], PRIORS[FROST, DAILY])
         variances += _GAIN * rates * sizes * (parts / parts.sum(axis=0)) * (excess * seen)
         floors = np.maximum(1 / (1 + self.watched_s / _PRIORS_LAST_S), _PRIORS_LEFT)
         np.maximum(variances, floors[:, None, None] * self.priors[:, :SEASONAL], out=variances)

@@ -26,6 +26,8 @@ _FROST = 3.0
 _KNOTS_C = np.array([-8, -4, 4, 8, 12, 16, 20, 25, 30, 36])
 _BENDS = _BEND * np.select([_KNOTS_C < 0, _KNOTS_C < 10, _KNOTS_C < 18], [-3, -1, 1], 0.6)
 """Away from 10 °C. Asphalt changes most in frost, and least when it is soft already."""
+_ABOVE_FROST = np.append(1, 2 + np.flatnonzero(_KNOTS_C > 0))
+"""The regressors of the slope and of its bends above freezing."""
 _LAGS_S = np.array([3, 10, 30, 90]) * HOUR_S
 """From a slab's delay behind its thermometers to a pier's."""
 _FROST_LAGS_S = np.array([24, 80, 240]) * HOUR_S
@@ -33,9 +35,10 @@ _FROST_LAGS_S = np.array([24, 80, 240]) * HOUR_S
 _FREEZING_C = np.array([1, 1, 1, 1, 0, 0, -2, -2, -2, -2])
 _FREEZES = np.array([0, 1, 2, 3, 1, 2, 0, 1, 2, 3])
 """Below which reading ice may form, and which reading that is: the mean (0) or one of its lags."""
-_OFFSETS_C = np.array([[0.0], [-2.0], [2.0], [-5.0], [5.0]])
+_OFFSETS_C = np.array([[0.0], [-2.0], [2.0], [5.0]])
 """The regressors are also found for a structure that is colder or warmer than it reads."""
-OFFSETS = len(_OFFSETS_C) - 1
+OFFSETS = 2
+"""The last ones. A thermometer that reads low foretells ice whose absence looks like a loss."""
 _GAP_ERROR_C = 2.0
 """How wrong the lags are, as a rule, once their weather has been missed."""
 _LEAST_SCATTER_C = 0.7
@@ -49,7 +52,7 @@ class Weather(NamedTuple):
     per_degree: Floats
     """What 1 °C more would add to them."""
     if_offset: Floats
-    """(offsets, regressors) How frost would differ if a lone thermometer were out."""
+    """(offsets, regressors) How frost would differ if a lone thermometer read low."""
     temperature_c: float | None
     """None if no thermometer has a reading."""
     frost: float = 0.0
@@ -171,8 +174,8 @@ class Thermometers(Stored):
         # Ice is likely from 1.5 °C, sure at -2.5, and outlasts a frost by days.
         frost = min(max((1.5 - coldest_c) / 4, 0.7 * self.frozen[0].max(), 0), 1)
         cold = not count or frost > 0.02 or min(coldest_c, self.lagged_c[2]) < 3 + 6 / count
-        if_offset = (rows[1:] - rows[0]) * (count == 1)
-        if_offset[:, : 2 + len(_KNOTS_C)] = 0
+        if_offset = (rows[-OFFSETS:] - rows[0]) * (count == 1)
+        if_offset[:, _ABOVE_FROST] = 0
         return Weather(
             rows[0],
             (rows[2] - rows[1]) / 4,
