@@ -90,6 +90,8 @@ class SstImage(SstGrid):
         spans = scales * np.clip(column, 1, _BLOW_SCALES * scales)
         self._error_rates = _SAMPLING_ERROR**2 * self.rows_per_octave / 32 / spans
         self._stretches: dict[int, list[_Stretch]] = {}
+        # Once glibc has freed so large an array, it keeps an image's memory for the next one.
+        np.empty(min(192 * self.n_samples, 30 << 20), np.uint8)
 
     def _transform(self, samples: Samples) -> Samples:
         right = (self._length - self.n_samples) // 2
@@ -190,6 +192,7 @@ class _Octave:
         centres = centres[rows.start : rows.stop]
         low, high = centres[-1] * (1 - reach / MU), centres[0] * (1 + reach / MU)
         self._length = length
+        self._twiddles: dict[int, _Complex] = {}
         self._bins = range(int(np.ceil(low * length)), int(min(high, 0.5) * length) + 1)
         self._spacing = 2 ** int(np.log2(1 / (high - low)))
         self._half = int(np.ceil(reach * grid.scales[rows[-1]] / self._spacing))
@@ -219,13 +222,23 @@ class _Octave:
         size, bins = self._length // grain, self._bins
         band = np.zeros(size, np.complex64)
         band[: len(bins)] = spectrum[bins.start : bins.stop]
-        signal = np.fft.ifft(np.roll(band, bins.start)).astype(np.complex64, copy=False)
+        signal = self._inverse(np.roll(band, bins.start))
         stride, spacing = step // grain, self._spacing // grain
         reach = self._half * spacing
         signal = signal.take(np.arange(-reach, count * stride + reach) & (size - 1))
         both = np.array([[size], [1j * size]], np.complex64) * signal
         around = sliding_window_view(both, 2 * reach + 1, axis=1)
         return around[:, ::stride, ::spacing].swapaxes(1, 2)
+
+    def _inverse(self, band: _Complex) -> _Complex:
+        """``ifft``, with one step of Cooley and Tukey's: NumPy is twice as fast on several rows."""
+        size = len(band)
+        rows = band.reshape(min(size, 8), -1)
+        if size not in self._twiddles:
+            turns = np.outer(*map(np.arange, rows.shape)) / size
+            self._twiddles[size] = np.exp(2j * np.pi * turns).astype(np.complex64)
+        signal = np.fft.ifft(np.fft.ifft(rows, axis=0) * self._twiddles[size])
+        return signal.T.ravel().astype(np.complex64, copy=False)
 
     def draw(
         self,
