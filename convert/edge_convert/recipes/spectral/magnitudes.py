@@ -21,7 +21,7 @@ _COMPONENTS = 64
 """The principal components that are kept. Later ones are noise, which it would learn by heart."""
 _STEPS = 400
 _BATCH = 128
-_LEAST_EPOCHS = 8
+_EPOCHS = (8, 80)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def fit_network(
 
 def _fit(inputs: Floats, labels: Indices, count: int, seed: int) -> Network:
     batch = min(_BATCH, len(inputs))
-    epochs = max(round(_STEPS * batch / len(inputs)), _LEAST_EPOCHS)
+    epochs = int(np.clip(round(_STEPS * batch / len(inputs)), *_EPOCHS))
     model = MLPClassifier(
         (_UNITS,),
         alpha=0.03,
