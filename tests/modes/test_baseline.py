@@ -347,3 +347,13 @@ def test_too_few_windows():
     """Three windows are refused with the remedy."""
     with pytest.raises(UserError, match="shorter --window"):
         rough_hours(7, JUNE, 3).learn()
+
+
+def test_a_loss_outlasts_the_first_frost():
+    """Ice that makes up for a loss does not pass for the loss going away."""
+    hours = viaduct_hours(1, 275, 100)
+    findings = hours.lowered(0.02 * (np.arange(len(hours.hours)) >= 400)[:, None]).judged_by(
+        detector_for(None)
+    )
+    assert hours.temperatures_c.mean(axis=1).min() < -2
+    assert "healthy" not in standings(findings[430:])

@@ -129,3 +129,14 @@ def test_many_channels():
     for each in windows(20, 4, shapes, names):
         finding = detector.judge(replace(each, frequencies_hz=0.96 * each.frequencies_hz))
     assert len(anomaly(finding).shapes) == 3
+
+
+def test_a_mode_is_missed_after_a_renaming(armed):
+    """A renamed sensor does not excuse the modes that were strong on it."""
+    names = ("A1", "A2", "B3", *NAMES[3:])
+    judged(armed, 110, 20, SHAPES, names)
+    for each in windows(130, 20, SHAPES, names):
+        finding = armed.judge(
+            replace(each, frequencies_hz=each.frequencies_hz[1:], shapes=each.shapes[1:])
+        )
+    assert finding.standing == "suspect"

@@ -170,6 +170,7 @@ def test_bad_files(armed, tmp_path):
         (json.dumps(content | {"frequencies_hz": [1, 2]}), "do not fit"),
         (json.dumps(content | {"temperatures": ["air"]}), "do not fit"),
         (json.dumps(content | {"frequencies_hz": {"a": 1}}), "frequencies_hz"),
+        (text.replace('"in_mean": 7', '"in_mean": 0'), "do not fit"),
         (text.replace('"means": "4x', '"means": "5x'), "means"),
         (json.dumps(old | {"frequencies_hz": [-1]}), "damaged"),
         (json.dumps(old | {"thermal": {"curve": 1}}), "damaged"),
@@ -208,3 +209,42 @@ def test_version_1_learning():
         detector.restore(saved | {"thermometers": ["deck"]})
         replace(rough_hours(7, JUNE + 7 * DAY, 7 * DAY), names=("deck",)).judged_by(detector)
         assert detector.armed == arms
+
+
+def test_resets_do_not_teach_a_loss(armed):
+    """However often its alarm is reset, a small loss that stays returns at its full size."""
+    assert first_alarm(LATER[:30].lowered(0.015).judged_by(armed))
+    for start in range(30, 150, 12):
+        armed.reset("anomaly", None)
+        findings = LATER[start : start + 12].lowered(0.015).judged_by(armed)
+        assert not anomaly(findings[0])
+    assert anomaly(findings[-1]).change == pytest.approx(-0.015, abs=0.006)
+
+
+def test_an_accepted_absence_ends(armed):
+    """A mode that was gone when the baseline was accepted is missed again once it has come back."""
+    without = LATER.lowered([0, np.nan, 0, 0])
+    without[:20].judged_by(armed)
+    armed.command("accept", "sensor moved")
+    assert without[20:40].judged_by(armed)[-1].standing == "healthy"
+    LATER[40:50].judged_by(armed)
+    assert without[50:70].judged_by(armed)[-1].standing == "suspect"
+
+
+def test_an_export_replaces_its_file():
+    """A gateway that is given another's export in place of their common file uses the export."""
+    file = LEARNED.learn()
+    stale, surfaced = detector_for(file), detector_for(file)
+    LATER[:DAY].lowered(0.03).judged_by(surfaced)
+    surfaced.command("accept", "new surfacing")
+    other = restarted(stale, parse_baseline(surfaced.command("export", ""), ""))
+    assert first_alarm(LATER[DAY : 2 * DAY].lowered(0.03).judged_by(other)) is None
+
+
+def test_a_thermometer_lost_twice(armed):
+    """The reset of its first loss does not cover the second."""
+    fewer = replace(LATER, temperatures_c=LATER.temperatures_c[:, 1:], names=NAMES[1:])
+    fewer[:2].judged_by(armed)
+    armed.reset("system", "thermometers")
+    assert not LATER[2:4].judged_by(armed)[-1].concerns
+    assert fewer[4:6].judged_by(armed)[-1].concerns

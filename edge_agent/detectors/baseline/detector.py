@@ -61,9 +61,7 @@ class BaselineDetector:
         self._structure = structure or StructureSettings()
         self.spec = _spec(baseline, layout, settings)
         self._file, self._learn_s = baseline, settings.learn_days * DAY_S
-        self._origin = (
-            _digest(baseline.windows, baseline.span_s, baseline.frequencies_hz) if baseline else ""
-        )
+        self._origin = (baseline.digest or _digest(baseline.text())) if baseline else ""
         self._state = self._fresh()
 
     def _fresh(self) -> _Saved:
@@ -119,7 +117,7 @@ class BaselineDetector:
         if change := baseline.monitor.change:
             note += f". {wording.describe_change(change, baseline.span_s)}"
             if change.passed:
-                baseline.monitor.reset()
+                baseline.monitor.forget()
         state.watch = Watch(baseline=baseline, note=note, last_s=kept[-1].elapsed_s)
         state.gathered, state.note = Gathered(), ""
 
@@ -160,8 +158,7 @@ class BaselineDetector:
         state.copies = _copies(state)
         baseline.monitor.accept()
         baseline.shapes.relearn()
-        # A mode that has gone for good is no longer waited for.
-        baseline.tracks.usual_misses[baseline.tracks.overdue] = 1e9
+        baseline.tracks.excuse()
         watch.note = f"accepted as the new normal: {argument}"
         return (
             f"Accepted the present modes as normal ({argument}). An open alarm still needs a reset."
@@ -169,7 +166,8 @@ class BaselineDetector:
 
     def _replace(self, text: str, note: str, copies: list[str]) -> str:
         baseline, state = parse_baseline(text, "the file"), self._state
-        _spec(baseline, self._layout, self._settings)
+        if self._layout:
+            _refuse_beyond(baseline, self.spec.sample_rate_hz)
         answer = f"The baseline is {note}." + " The one it replaces is kept." * self.armed
         state.watch, state.copies = Watch(baseline=baseline, note=note), copies
         state.gathered = Gathered()
@@ -199,7 +197,9 @@ class BaselineDetector:
             baseline = parse_baseline(old["learned"], "the learned baseline")
             saved.watch = Watch(baseline=baseline, note=None)
             channels, window_s = baseline.channels, baseline.window_s if self._layout else window_s
-        elif old["owner"] == self._origin:
+        elif (file := self._file) and old["owner"] == _digest(
+            file.windows, file.span_s, file.frequencies_hz
+        ):
             saved = self._fresh()
         elif "kept" in old:
             saved.gathered = Gathered(**old, channels=channels)
@@ -214,20 +214,23 @@ def _copies(saved: _Saved) -> list[str]:
     return [*saved.copies, *([saved.watch.baseline.text()] if saved.watch else [])][-_MOST_COPIES:]
 
 
+def _refuse_beyond(baseline: Baseline, rate_hz: float) -> None:
+    if (highest_hz := max(baseline.frequencies_hz)) > 1.05 * USABLE_BAND * rate_hz:
+        raise UserError(
+            f"the baseline has a mode at {highest_hz:.4g} Hz, which data analysed at "
+            f"{rate_hz:g} Hz cannot show; learn one from data of this rate"
+        )
+
+
 def _spec(baseline: Baseline | None, layout: Layout | None, settings: ModeSettings) -> WindowSpec:
     if layout is None:
         return WindowSpec((), 1 / (baseline.window_s if baseline else settings.window_s), 1)
     if baseline is None:
         return modal_spec(layout, settings.window_s, settings.max_frequency_hz)
-    highest_hz = max(baseline.frequencies_hz)
-    if highest_hz > 1.05 * USABLE_BAND * layout.sample_rate_hz:
-        raise UserError(
-            f"the baseline has a mode at {highest_hz:.4g} Hz, which data sampled at "
-            f"{layout.sample_rate_hz:g} Hz cannot show; learn one from data of this rate"
-        )
+    _refuse_beyond(baseline, layout.sample_rate_hz)
     if baseline.analysis_rate_hz is None:
         # A table says nothing of how its frequencies were measured.
-        top_hz = settings.max_frequency_hz or max(2 * highest_hz, 1)
+        top_hz = settings.max_frequency_hz or max(2 * max(baseline.frequencies_hz), 1)
         return modal_spec(layout, min(baseline.window_s, settings.window_s), top_hz)
     rate_hz = min(baseline.analysis_rate_hz, layout.sample_rate_hz)
     # If a sensor that it knows has gone, any other may be its successor.

@@ -1,5 +1,6 @@
 """A baseline, and its file: JSON with a format version."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -47,6 +48,8 @@ class Baseline(Stored):
     tracks: Tracks
     shapes: Shapes
     monitor: Monitor
+    digest: str = Field(default="", exclude=True)
+    """Of the file that it was read from."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -63,7 +66,11 @@ class Baseline(Stored):
             == list(range(len(self.shapes.signs)))
             and self.monitor.regression.scatter.variances[0].min() > 0
             and self.monitor.regression.scatter.variances.min() >= 0
-            and 0 <= self.monitor.thermometers.in_mean <= len(self.temperatures)
+            and np.einsum("css->cs", self.monitor.regression.scatter.together).min() >= 0
+            and bool(self.temperatures)
+            <= self.monitor.thermometers.in_mean
+            <= len(self.temperatures)
+            and (channels or not self.shapes.odd_windows)
         ):
             raise ValueError("its tables do not fit together")
         return self
@@ -77,10 +84,10 @@ class Baseline(Stored):
     def text(self) -> str:
         """Its file, which holds what was learned and no evidence of a change."""
         copy = self.model_copy(deep=True)
-        copy.monitor.reset()
+        copy.monitor.forget()
         copy.monitor.test = ChangeTest.blank(0, 0)
         copy.shapes.forget_recent()
-        copy.tracks.misses *= 0
+        copy.tracks.misses = copy.tracks.misses.clip(max=0)
         return copy.model_dump_json(indent=1)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -103,9 +110,10 @@ def parse_baseline(text: str | bytes, name: object) -> Baseline:
             f"{name} has baseline format {content.get('version')!r:.20}, and this release reads "
             f"formats up to {VERSION}; upgrade edge-agent"
         )
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
     try:
         return Baseline.model_validate(
-            upgrade_file(content) if content["version"] == 1 else content
+            (upgrade_file(content) if content["version"] == 1 else content) | {"digest": digest}
         )
     except ValidationError as error:
         first = error.errors()[0]

@@ -45,6 +45,10 @@ class Tracks(Stored):
         """For each mode and then for all, whether it has been missing for unusually long."""
         return self.misses > self.usual_misses
 
+    def excuse(self) -> None:
+        """Stop waiting for the modes that have gone, until they are next found."""
+        self.misses[:-1][self.overdue[:-1]] = -1e9
+
     def follow(
         self, observed: Floats, forecast: Forecast, agreement: Floats | float, watched: Mask | bool
     ) -> tuple[Indices, Floats]:

@@ -27,7 +27,7 @@ _FAR = 4.5
 never healthy, unless that is within three standard deviations."""
 _CLOSE = 3.0
 """Per cent. Modes nearer than this to each other trade shapes with the temperature."""
-_SEEN_SHARE = 0.8
+_SEEN_SHARE = 0.5
 """Of a mode's shape that must lie on usable channels for its absence to count."""
 
 
@@ -98,7 +98,9 @@ class Watch(Stored):
             anomaly = replace(anomaly, location=self._locate(structure, expected_hz, temperature_c))
         declined = None if seen.any() else wording.nothing_found(observation)
         condition, standing, reason = self._standing(step, anomaly, declined)
-        scores = {"anomaly": round(max(monitor.score, float(monitor.regression.changed)), 3)}
+        scores = {
+            "anomaly": round(max(monitor.score, float(bool(anomaly and not anomaly.passed))), 3)
+        }
         if seen.any():
             weights = seen / forecast.noise
             loss = weights[seen] @ (forecast.healthy - step.values)[seen] / weights.sum()
@@ -129,11 +131,10 @@ class Watch(Stored):
         if after != before and before != unnamed(len(before)) and observation.thermometers:
             self.renaming, self.renaming_s = wording.renaming(before, after), DAY_S
         if observation.thermometers and {*after} <= {*present}:
-            for name in [name for name in present if name not in after][
-                : MOST_THERMOMETERS - len(after)
-            ]:
-                baseline.temperatures = after = (*after, name)
-                baseline.monitor.add_thermometer()
+            for name, reading_c in zip(present, observation.temperatures_c, strict=True):
+                if name not in after and abs(reading_c) < 100 and len(after) < MOST_THERMOMETERS:
+                    baseline.temperatures = after = (*after, name)
+                    baseline.monitor.add_thermometer()
         if observation.channels != baseline.channels:
             if not {*observation.channels} & {*baseline.channels}:
                 baseline.channels = renamed(baseline.channels, observation.channels)
@@ -190,6 +191,8 @@ class Watch(Stored):
             plain = baseline.monitor.score >= 1 and far.sum() != 1
             condition: Condition = "damaged" if plain and not declined else "unknown"
             return condition, "suspect", declined or f"the modes are off their baseline: {moved}"
+        if (change := baseline.monitor.change) and change.unconfirmed and not change.calm:
+            return "unknown", "suspect", "the change whose alarm was reset may still be there"
         overdue = baseline.tracks.overdue
         if declined and overdue[-1]:
             return "unknown", "unknown", declined
@@ -209,6 +212,7 @@ class Watch(Stored):
     def _thermometers(self, present: tuple[str, ...]) -> Concern | None:
         known = self.baseline.temperatures
         self.lost = [name for name in known if name not in present]
+        self.absent = [name for name in self.absent if name in self.lost]
         lost = [name for name in self.lost if name not in self.absent]
         if lost and not (present and known == unnamed(len(known))):
             rest = wording.blind(self.baseline) if self._blind else "the others stand in"

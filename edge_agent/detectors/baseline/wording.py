@@ -130,6 +130,7 @@ def _shape_changes(
 
 def anomaly(baseline: Baseline, expected_hz: Floats, temperature_c: float | None) -> Concern | None:
     change, shapes = baseline.monitor.change, baseline.shapes
+    change = None if change and change.unconfirmed else change
     if shapes.changed and (change is None or change.passed):
         modes = ", ".join(str(mode + 1) for mode in shapes.odd_modes)
         return Concern(

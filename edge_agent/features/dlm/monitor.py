@@ -21,6 +21,8 @@ _RISE_ALLOWANCE = 1.0
 """Damage seldom stiffens, so the first per cent of a rise does not count."""
 _CALM_WINDOWS = 6
 """In which a change must be gone before it has passed: as many as find one in a single series."""
+_CONFIRMING_WINDOWS = 3
+"""As few as raise any alarm."""
 
 
 class Change(Stored):
@@ -37,6 +39,8 @@ class Change(Stored):
     """The age and the size from which its rate is counted."""
     calm: int = 0
     """Windows in a row in which it was gone."""
+    unconfirmed: int = 0
+    """After a reset, the windows in a row that must still show it before it is an alarm again."""
 
     @property
     def passed(self) -> bool:
@@ -116,9 +120,9 @@ class Monitor(Stored):
         elif not regression.changed:
             scatter.learn(forecast.conditions, innovation.scores, seen, passed_s)
         if self.change and regression.changed:
-            self._follow(self.change, bool(seen.any()))
+            self._follow(self.change, forecast, bool(seen.any()))
 
-    def _follow(self, change: Change, seen: bool) -> None:
+    def _follow(self, change: Change, forecast: Forecast, seen: bool) -> None:
         sizes, variances = self.regression.change
         alike, spreads = float(np.average(sizes, weights=1 / variances)), np.sqrt(variances)
         # The series moved alike if each is within a fifth of that, give or take its error.
@@ -129,17 +133,35 @@ class Monitor(Stored):
         change.first = change.first or (change.age_s, change.size)
         # It is gone when under a third and under 1 % is left, unless unknown weather may hide it.
         gone = abs(change.size) < min(0.3 * max(abs(change.peak), 1), 1)
-        sure = spreads.min() < 0.15 + 0.4 * abs(change.peak)
+        sure = np.sqrt(variances + self._hidden(forecast)).min() < 0.15 + 0.4 * abs(change.peak)
         change.calm = change.calm + seen if gone and sure else 0
+        if change.unconfirmed:
+            change.unconfirmed = _CONFIRMING_WINDOWS if gone else change.unconfirmed - seen
         if change.passed:
             self.regression.end_change()
             self.restart_test()
+            self.change = None if change.unconfirmed else change
+
+    def _hidden(self, forecast: Forecast) -> Floats:
+        """The variance of the ice that may make up for a loss, since its weights stand still."""
+        unlearned = self.regression.curve(forecast.weather.regressors[None])[1][:, 0]
+        scatter = self.regression.scatter.variances[FROST].sum(axis=0)
+        return np.asarray((forecast.frost > 0) * (unlearned + forecast.frost * scatter))
 
     def restart_test(self) -> None:
         self.test = ChangeTest.blank(*self.regression.means.shape)
 
     def reset(self) -> None:
-        """Begin the evidence afresh. What was learned stays, so a lasting change is found again."""
+        """Measure a change afresh. Nothing is learned until it has passed, or it would be too."""
+        if self.change is None or self.change.passed:
+            self.forget()
+            return
+        self.regression.doubt_change(self.change.peak)
+        self.restart_test()
+        self.change.unconfirmed, self.change.calm, self.score = _CONFIRMING_WINDOWS, 0, 0.0
+
+    def forget(self) -> None:
+        """Drop a change and the evidence for it, and keep what was learned before it."""
         if self.regression.changed:
             self.regression.end_change()
             self.restart_test()
@@ -148,7 +170,7 @@ class Monitor(Stored):
     def accept(self) -> None:
         """Take the present level as normal, and keep what the weather does to it."""
         self.regression.free_level()
-        self.reset()
+        self.forget()
         self.restart_test()
 
     def scatter(self, frost: bool = False) -> Floats:

@@ -167,6 +167,11 @@ class Regression(Stored):
         self.covariances += moved[:, :, None] * moved[:, None] * variances[:, None, None]
         self.changed = True
 
+    def doubt_change(self, size: float) -> None:
+        """It may have been mended: start again from none, give or take twice this size."""
+        self.end_change()
+        self.covariances[:, CHANGE, CHANGE], self.changed = (2 * size) ** 2, True
+
     def end_change(self) -> None:
         self.means[:, CHANGE] = self.covariances[:, CHANGE] = self.covariances[:, :, CHANGE] = 0
         self.changed = False

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from pydantic import NonNegativeFloat
 
 from edge_agent.features.dlm.stored import Array, Stored
 from edge_agent.signals import Floats, Mask
@@ -90,8 +91,8 @@ class Thermometers(Stored):
     """(offsets, lags) The share of the recent past that was below freezing."""
     sun_c: Array
     """(lags,) Of the daytime warming, which stands for the sun that no thermometer shows."""
-    seen_s: float = 0.0
-    missed_s: float = LONG_GAP_S
+    seen_s: NonNegativeFloat = 0.0
+    missed_s: NonNegativeFloat = LONG_GAP_S
     """Since the last reading."""
     range_c: tuple[float, float] | None = None
 
