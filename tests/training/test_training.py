@@ -18,7 +18,7 @@ from edge_convert.options import Options
 from edge_convert.recipes import network
 from edge_convert.recipes.paper import build_network
 from edge_convert.scoring import evaluate
-from edge_convert.simulating import bridge_records, write_records
+from edge_convert.simulating import bridge_records, girder_records, write_records
 from edge_convert.summary import as_text
 from edge_convert.training import train
 from tests.support import CONVERT, run
@@ -236,3 +236,22 @@ def test_a_noisy_girder_of_another_make_is_classed_as_well_as_by_the_plain_model
     ).evaluation
     assert evaluation.network.accuracy >= 0.95
     assert evaluation.accuracy >= getattr(evaluation, evaluation.best_plain).accuracy
+
+
+def test_a_state_is_not_learned_from_the_thermometer(tmp_path):
+    """Both labels hold the same vibration, each in weather of its own, so neither can be told."""
+    records = girder_records(24, 6, seed=4, states=["US"])
+    manifest = write_records(records, tmp_path)
+    rng, rows = np.random.default_rng(0), ["file,label"]
+    for number, record in enumerate(read_manifest(manifest).records):
+        samples = np.hstack([block.samples for block in Playlist([record.path]).blocks()])
+        deck_c = rng.normal(10 + 10 * (number % 2) + rng.normal(), 0.02, (samples.shape[1], 1))
+        header = "A1 [g],A2 [g],deck [degC]"
+        table = np.hstack([samples[:2].T, deck_c])
+        np.savetxt(tmp_path / f"{number}.csv", table, "%.5f", ",", header=header, comments="")
+        rows.append(f"{number}.csv,{('healthy', 'cracked')[number % 2]}")
+    manifest.write_text("\n".join(rows))
+    options = Options(selection=Selection(1000), compare=False, folds=2)
+    trained = train(manifest, options)
+    assert trained.bundle.spec.slow == ("deck",)
+    assert trained.evaluation.accuracy < 0.85
