@@ -326,6 +326,7 @@ class Engine(Worker[EngineEvent]):
     def _go_on_with(self, configuration: Configuration) -> None:
         self.publisher.emit(self.publisher.pipeline.finish(), save=True)
         self._replace_pipeline(configuration, {})
+        self.supervisor.given_up = None
 
     def _replace_pipeline(self, configuration: Configuration, without: dict[str, str]) -> None:
         analysers, self._analysers = self._analysers, {}
@@ -352,7 +353,9 @@ class Engine(Worker[EngineEvent]):
         if not (mendable or (blamed and self._live)):
             raise error
         self.supervisor.failed(blamed or "pipeline", cause)
-        if mendable:
+        if not mendable:
+            self.supervisor.given_up = f"the {blamed} keeps failing ({cause!r}); see the log"
+        else:
             now, raised = publisher.configuration, publisher.pipeline.current()
             blank = replace(now, assembly=now.assembly.afresh())
             self._replace_pipeline(blank, dict.fromkeys(stages[count], repr(cause)))

@@ -33,6 +33,8 @@ class Supervisor:
         self.refused_settings: str | None = None
         self.misfit: str | None = None
         """Why the settings do not fit the channels that a source has come to have."""
+        self.given_up: str | None = None
+        """Which component keeps failing. It stands until the pipeline is built anew."""
         self.block_s: float | None = None
         """When the last block came."""
         self._publisher, self._delivery = publisher, publisher.delivery
@@ -62,7 +64,9 @@ class Supervisor:
         troubles = {
             "source": self._source_trouble(readers),
             "accelerator": runner.trouble if runner else None,
-            "analysis": failure or next(filter(None, (a.trouble for a in analysers)), None),
+            "analysis": self.given_up
+            or failure
+            or next(filter(None, (a.trouble for a in analysers)), None),
             "model": publisher.configuration.trouble,
             "settings": self.refused_settings or self.misfit,
             "storage": delivery.outbox.trouble,

@@ -11,7 +11,7 @@ import pytest
 
 from edge_agent.detectors.limits.detector import Limits
 from edge_agent.messages import Reply, utc
-from edge_agent.service import hangs
+from edge_agent.service import hangs, supervision
 from edge_agent.service.assembly import assemble
 from edge_agent.settings import Settings
 from edge_agent.sources import folder, folder_watch
@@ -154,3 +154,12 @@ def test_files_that_a_power_cut_left_half_written_are_removed(gateway):
     for name in (".spare.1.part", "evidence/.impact.zip.1.part"):
         (gateway.folder / name).write_bytes(b"half")
     assert not list(gateway.start().folder.rglob("*.part"))
+
+
+def test_a_detector_that_has_been_given_up_stays_an_alarm(gateway, monkeypatch):
+    """Although no further failure is heard from it."""
+    monkeypatch.setattr(supervision, "TROUBLE_LASTS_S", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Pitch, "judge", lambda *_: 1 / 0)
+        gateway.play(40)
+    assert "pitch keeps failing" in gateway.play(120).alarms["system-analysis"].explanation
