@@ -76,7 +76,9 @@ def _fingerprint(jobs: pools.Jobs) -> int:
     for name, window in jobs:
         for part in (
             f"{name} {window.time_s} {window.elapsed_s}".encode(),
-            # Any change shows in the sum of a row's bits, which is far quicker than its checksum.
+            # Far quicker than a checksum of all: the first samples show a change of sign or
+            # order, and the sum of a row's bits shows a change of values anywhere.
+            window.samples[:, :64].tobytes(),
             window.samples.view(np.uint32).sum(axis=1, dtype=np.uint32).tobytes(),
             window.usable.tobytes(),
             window.readings.tobytes(),

@@ -9,8 +9,14 @@ from operator import itemgetter
 
 import numpy as np
 
-from edge_agent.detectors.contract import Detector, StreamDetector, WindowDetector, numbered
-from edge_agent.errors import UserError, blaming
+from edge_agent.detectors.contract import (
+    Detector,
+    Finding,
+    StreamDetector,
+    WindowDetector,
+    numbered,
+)
+from edge_agent.errors import ComponentError, UserError, blaming
 from edge_agent.pipeline.sensors import CheckedFrame, SensorChecks
 from edge_agent.pipeline.steps import Checked, Found, Job, Minute, Moment, Resumed, Step
 from edge_agent.pipeline.summary import LevelMeter
@@ -25,6 +31,8 @@ MAX_FRAME_S = 10.0
 _LEAST_FRAME = 20
 _LEAST_RATE_HZ = 1.0
 _MINUTE_S = 60.0
+# A detector that fails again after this keeps its system alarm standing.
+_RETRY_AFTER_S = 60.0
 _SNAPSHOT_VALUES = 100_000
 # Enough to repay each call into NumPy, and few enough to stay in the CPU's cache.
 _CHECKED_AT_ONCE = 1 << 17
@@ -73,6 +81,7 @@ class Intake:
             numbered("sensors", source), layout, settings, window_s, evidence=evidence
         )
         self._levels = LevelMeter(layout)
+        self._retry_s: dict[str, float] = {}
         self._ahead: deque[CheckedFrame] = deque()
         self._doubted_until_s: dict[int, float] = {}
         self._doubted_now: Sequence[int] = ()
@@ -196,9 +205,7 @@ class Intake:
         count = self.timeline.count
         # An empty block would say that the data has ended.
         for detector in self._by_block if block.samples.size else ():
-            with blaming(detector.name):
-                findings = detector.feed(block)
-            for finding in findings:
+            for finding in self._findings(detector, block):
                 noticed = count - round(finding.noticed_ago_s * block.sample_rate_hz)
                 found = Found(self._moment(count, finding.ago_s), detector, finding)
                 insort(self._noticed, (noticed, found), key=itemgetter(0))
@@ -236,10 +243,20 @@ class Intake:
         own = block.readings or (NO_READINGS,) * len(self.layout.slow)
         return replace(block, readings=(*own, *others))
 
+    def _findings(self, detector: StreamDetector, block: Block) -> list[Finding]:
+        """One that has failed is left out for a while, so that the others go on."""
+        now_s = self.timeline.elapsed_s(self.timeline.count)
+        if now_s < self._retry_s.get(detector.name, 0.0):
+            return []
+        try:
+            with blaming(detector.name):
+                return detector.feed(block)
+        except ComponentError:
+            self._retry_s[detector.name] = now_s + _RETRY_AFTER_S
+            raise
+
     def _feed(self, detector: StreamDetector, block: Block, at: int, steps: list[Step]) -> None:
-        with blaming(detector.name):
-            findings = detector.feed(block)
-        for finding in findings:
+        for finding in self._findings(detector, block):
             trail = self.trails.get(detector.name) if finding.concerns else None
             moment = self._moment(at, finding.ago_s)
             steps.append(Found(moment, detector, finding, trail.take() if trail else None))

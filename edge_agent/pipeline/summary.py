@@ -87,6 +87,8 @@ class LevelMeter:
         """A sampled channel counts only in the pieces where it has no missing value."""
         swings, self._waiting = np.array(self._waiting, np.float32), []
         length = swings.shape[2]
+        # The rounding of a large offset's mean would outweigh a quiet sensor's noise.
+        swings -= swings[:, :, :1].copy()
         swings -= means(swings)[:, :, None]
         energies = dots(swings, swings)
         whole = np.isfinite(energies)

@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edge_agent.errors import ComponentError
 from edge_agent.messages import Message
 from edge_agent.pipeline.core import Pipeline
 from edge_agent.settings import Settings
@@ -132,3 +133,21 @@ def test_a_gateway_that_can_never_show_health_says_so_and_calls_nobody_for_it():
     assert "takes limits, a baseline or a model" in state.reason
     assert [each.kind for each in pipeline.idle(60, START_S + 360)] == ["state"]
     assert [each.type for each in pipeline.idle(170, START_S + 470)] == ["system"]
+
+
+def test_a_stream_detector_that_keeps_failing_stops_no_other():
+    """Its failure is reported each minute, and windows and summaries go on between."""
+    settings = Settings(site="s", gateway="g")
+    broken = impacts(settings)
+    broken.feed = lambda block: 1 / 0
+    pipeline = Pipeline(LAYOUT, settings, [PitchDetector(), broken])
+    whole = Block(vibration(130, DAMAGED_HZ, np.random.default_rng(0)) + 9.81, RATE_HZ, START_S)
+    outputs, failures = [], 0
+    for block in whole.parts(range(0, 13_001, 100)):
+        try:
+            outputs += (each for each in pipeline.feed(block) if isinstance(each, Message))
+        except ComponentError:
+            failures += 1
+    assert failures == 3
+    assert [each.type for each in outputs if each.kind == "alarm"] == ["damage"]
+    assert sum(each.kind == "summary" for each in outputs) == 2
