@@ -279,7 +279,7 @@ def mast():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["all", "one", "year", "none", "raw", "mast"])
-    parser.add_argument("--seed", type=int, default=7000)
+    parser.add_argument("--seed", type=int, default=9000)
     parser.add_argument("--bridges", type=int, default=40)
     parser.add_argument("--slow", type=int, default=10, help="bridges that also try a slow loss")
     parser.add_argument("--simulator", help="a script to use in place of the viaduct")
