@@ -41,7 +41,7 @@ def hours_to_alarm(detector, rows, travel):
     return next((hour for hour, row in enumerate(rows) if alarms(detector, row)), np.inf)
 
 
-def main(first=1000, count=10):
+def main(first=9400, count=10):
     false, seized, crept = 0, [], []
     for seed in range(first, first + count):
         table = hours(seed)

@@ -13,7 +13,7 @@ from edge_agent.signals import Floats
 
 # The model's floors and priors suit values in per cent. A channel is scaled so that one of those is
 # what this many degrees move it, or this many times its scatter where the weather moves it less.
-_DEGREES_A_UNIT, _SCATTERS_A_UNIT = 2.5, 3.0
+_DEGREES_A_UNIT, _SCATTERS_A_UNIT = 2.5, 4.0
 _SENSITIVITY = 2.0
 # The delays that a plain fit tries, from a steel girder's to a massive pier's.
 _LAGS_S = np.array([3, 10, 30]) * 3600.0
