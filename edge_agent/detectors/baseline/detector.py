@@ -1,6 +1,5 @@
 """The baseline as a detector: it watches with a given baseline, or first learns its own."""
 
-import hashlib
 import json
 from typing import Any, ClassVar
 
@@ -9,7 +8,7 @@ from pydantic import Field
 
 from edge_agent.checkpoints import Checkpoint, SavedState
 from edge_agent.detectors.baseline import wording
-from edge_agent.detectors.baseline.file import Baseline, parse_baseline
+from edge_agent.detectors.baseline.file import Baseline, digest_of, parse_baseline
 from edge_agent.detectors.baseline.gathering import Gathered, stride
 from edge_agent.detectors.baseline.learning import learn_baseline
 from edge_agent.detectors.baseline.migration import teach_curve
@@ -40,10 +39,6 @@ class _Saved(Checkpoint):
     note: str = ""
 
 
-def _digest(*basis: object) -> str:
-    return hashlib.sha256(json.dumps(basis).encode()).hexdigest()[:16]
-
-
 class BaselineDetector:
     """A ``Detector``. With no ``layout`` it has no windows, and judges ``Observation``s alone."""
 
@@ -61,7 +56,7 @@ class BaselineDetector:
         self._structure = structure or StructureSettings()
         self.spec = _spec(baseline, layout, settings)
         self._file, self._learn_s = baseline, settings.learn_days * DAY_S
-        self._origin = (baseline.digest or _digest(baseline.text())) if baseline else ""
+        self._origin = (baseline.digest or digest_of(baseline.text())) if baseline else ""
         self._state = self._fresh()
 
     def _fresh(self) -> _Saved:
@@ -197,7 +192,7 @@ class BaselineDetector:
             baseline = parse_baseline(old["learned"], "the learned baseline")
             saved.watch = Watch(baseline=baseline, note=None)
             channels, window_s = baseline.channels, baseline.window_s if self._layout else window_s
-        elif (file := self._file) and old["owner"] == _digest(
+        elif (file := self._file) and old["owner"] == digest_of(
             file.windows, file.span_s, file.frequencies_hz
         ):
             saved = self._fresh()
@@ -205,7 +200,7 @@ class BaselineDetector:
             saved.gathered = Gathered(**old, channels=channels)
         if saved.watch and old["watch"]["curve"]:
             teach_curve(saved.watch.baseline.monitor, json.loads(old["watch"]["curve"]))
-        same = old["owner"] == _digest(channels, round(window_s), label)
+        same = old["owner"] == digest_of(channels, round(window_s), label)
         return saved.model_copy(update={"label": label if same else f"before {label}"})
 
 

@@ -96,6 +96,10 @@ class Baseline(Stored):
             file.write(self.text().encode())
 
 
+def digest_of(*basis: object) -> str:
+    return hashlib.sha256(json.dumps(basis, sort_keys=True).encode()).hexdigest()[:16]
+
+
 def parse_baseline(text: str | bytes, name: object) -> Baseline:
     """Anything wrong with it is a ``UserError`` that begins with its ``name``."""
     remedy = "make one with 'edge-agent baseline learn'"
@@ -110,7 +114,7 @@ def parse_baseline(text: str | bytes, name: object) -> Baseline:
             f"{name} has baseline format {content.get('version')!r:.20}, and this release reads "
             f"formats up to {VERSION}; upgrade edge-agent"
         )
-    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    digest = digest_of(content)
     try:
         return Baseline.model_validate(
             (upgrade_file(content) if content["version"] == 1 else content) | {"digest": digest}

@@ -142,11 +142,13 @@ class Monitor(Stored):
             self.restart_test()
             self.change = None if change.unconfirmed else change
 
-    def _hidden(self, forecast: Forecast) -> Floats:
+    def _hidden(self, forecast: Forecast) -> Floats | float:
         """The variance of the ice that may make up for a loss, since its weights stand still."""
+        if not forecast.frost:
+            return 0.0
         unlearned = self.regression.curve(forecast.weather.regressors[None])[1][:, 0]
         scatter = self.regression.scatter.variances[FROST].sum(axis=0)
-        return np.asarray((forecast.frost > 0) * (unlearned + forecast.frost * scatter))
+        return np.asarray(unlearned + forecast.frost * scatter)
 
     def restart_test(self) -> None:
         self.test = ChangeTest.blank(*self.regression.means.shape)
@@ -175,7 +177,10 @@ class Monitor(Stored):
 
     def scatter(self, frost: bool = False) -> Floats:
         """(components, series) The variances, with the thermometers as they now are."""
-        return self.regression.scatter.under(np.array([1, frost, self.regression.blind], float))
+        return self.regression.scatter.under(self._conditions(frost))
+
+    def _conditions(self, frost: bool = False) -> Floats:
+        return np.array([1, frost, self.regression.blind], float)
 
     def smallest_change(self, windows_an_hour: Floats) -> float:
         """The step in all series that is found within a day nine times in ten, in mild weather."""
@@ -185,11 +190,9 @@ class Monitor(Stored):
         np.einsum("sii->si", covariances)[:] += (variances[NOISE] / windows_an_hour)[:, None]
         step = 1.0 * (hours >= 0)
         weights = np.linalg.solve(covariances, step[None, :, None])[..., 0] @ step
-        conditions = np.array([1, 0, self.regression.blind], float)
         roots = np.sqrt(weights)
-        spread = (
-            np.sqrt(roots @ self.regression.scatter.correlation(conditions) @ roots) / weights.sum()
-        )
+        correlation = self.regression.scatter.correlation(self._conditions())
+        spread = np.sqrt(roots @ correlation @ roots) / weights.sum()
         threshold = _ALONE if len(self.thermometers.usual_c) == 1 else THRESHOLD
         return float(
             max(threshold * spread, SMALLEST + NINE_IN_TEN * spread) + NINE_IN_TEN * spread
