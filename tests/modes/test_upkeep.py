@@ -248,3 +248,12 @@ def test_a_thermometer_lost_twice(armed):
     armed.reset("system", "thermometers")
     assert not LATER[2:4].judged_by(armed)[-1].concerns
     assert fewer[4:6].judged_by(armed)[-1].concerns
+
+
+def test_a_large_step_is_accepted_straight_after_a_reset(armed):
+    """No window need come between the two for the step to become the normal."""
+    surfaced = LATER.lowered(0.1)
+    assert first_alarm(surfaced[:DAY].judged_by(armed))
+    armed.reset("anomaly", None)
+    armed.command("accept", "new deck")
+    assert first_alarm(surfaced[DAY : 3 * DAY].judged_by(armed)) is None

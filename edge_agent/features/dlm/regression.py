@@ -177,6 +177,10 @@ class Regression(Stored):
         self.changed = False
 
     def free_level(self) -> None:
-        """Make the change part of the level, which the next windows may move by 1 %, or by 5."""
+        """Make the change part of the level, and let the next windows settle that level.
+
+        They may move it by the change's own doubt and at least 1 %, or by 5 % if none was found.
+        """
         self.means[:, _LEVEL] += self.means[:, CHANGE] / LEVEL
-        self.covariances[:, _LEVEL, _LEVEL] += ((1 if self.changed else 5) / LEVEL) ** 2
+        doubt = np.maximum(self.covariances[:, CHANGE, CHANGE], 1) if self.changed else 5**2
+        self.covariances[:, _LEVEL, _LEVEL] += doubt / LEVEL**2
