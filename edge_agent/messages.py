@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from edge_agent.errors import UserError
+from edge_agent.schemas import describe_fields
 from edge_agent.signals import Block, Channel, Samples
 
 Condition = Literal["learning", "healthy", "damaged", "unknown"]
@@ -52,7 +53,7 @@ class Published(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         ser_json_inf_nan="null",
-        use_attribute_docstrings=True,
+        json_schema_extra=describe_fields,
         validate_by_name=True,
         serialize_by_alias=True,
         json_schema_serialization_defaults_required=True,

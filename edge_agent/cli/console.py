@@ -117,10 +117,10 @@ def _test_notify(settings: "NotifySettings") -> None:
 
 
 def _serve(opening: "AbstractContextManager[Console]") -> None:
-    import gc
     import signal
     import threading
 
+    from edge_agent.cli.frame import settle
     from edge_agent.service.notify import notify
 
     # Reading one message takes the interpreter's lock several times. At the default of 5 ms a
@@ -130,8 +130,7 @@ def _serve(opening: "AbstractContextManager[Console]") -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
     with opening as running:
-        # What is loaded by now stays for good, and looking through it would delay an alarm.
-        gc.freeze()
+        settle()
         print(f"Console: {running.link}", file=sys.stderr, flush=True)
         notify("READY=1")
         while not stopping.wait(1):

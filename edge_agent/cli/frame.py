@@ -4,6 +4,8 @@ A command is a module with a Typer ``app``. It imports only typer and ``options`
 the rest inside its function, which is what keeps ``--help`` fast.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -16,6 +18,8 @@ from typer.core import TyperGroup
 from edge_agent import __version__
 from edge_agent.errors import UserError, printable
 
+_USUAL_THRESHOLDS = gc.get_threshold()
+
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -23,8 +27,28 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _start_and_end_quickly() -> None:
+    """Most of a short command's time goes into its imports."""
+    # They make many objects that stay, so a search for garbage finds none, at the end either.
+    gc.set_threshold(50_000, 3, 3)
+    atexit.register(gc.freeze)
+    # The matrices are small and the programs run their own threads, so BLAS threads only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Pydantic would read the entry points of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
+
+
+def settle() -> None:
+    """For a command that runs for years, once it has loaded what stays for good."""
+    gc.collect()
+    # Looking through all that in every full collection would delay an alarm.
+    gc.freeze()
+    gc.set_threshold(*_USUAL_THRESHOLDS)
+
+
 def run_program(name: str, summary: str, package: str, commands: Sequence[str]) -> None:
     """Run the command line whose ``commands`` are modules of ``package``."""
+    _start_and_end_quickly()
 
     class LazyGroup(TyperGroup):
         def list_commands(self, ctx: Any) -> list[str]:

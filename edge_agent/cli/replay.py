@@ -1,6 +1,5 @@
 """``edge-agent replay``."""
 
-import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,15 +41,11 @@ def replay(
     selection: "Selection",
 ) -> None:
     """Judge recorded files as a gateway would have."""
-    # Imports make many objects that stay, and searching them for garbage slows the start.
-    gc.set_threshold(50_000)
     import edge_agent
     from edge_agent.cli.progress import progress_bar
-    from edge_agent.logs import log_to_stderr
     from edge_agent.offline.parallel import usable_cores
     from edge_agent.pipeline.wording import told
 
-    log_to_stderr("warning")
     with progress_bar("Replaying") as advance:
         played = edge_agent.replay(
             files,

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from edge_agent.cli.frame import settle
 from edge_agent.cli.options import DEFAULT_CONFIG, Config
 
 app = typer.Typer(add_completion=False)
@@ -31,6 +32,7 @@ def run(
     from edge_agent.service.memory import keep_memory_level
     from edge_agent.settings import load_settings
 
+    settle()
     keep_memory_level()
     settings = load_settings(config)
     log_to_stderr(settings.log_level)

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from edge_agent.allocator import keep_freed
 from edge_agent.errors import UserError
 from edge_agent.features.sst_grid import MU, PAPER_SHAPE, SstGrid
 from edge_agent.signals import Samples
@@ -90,8 +91,7 @@ class SstImage(SstGrid):
         spans = scales * np.clip(column, 1, _BLOW_SCALES * scales)
         self._error_rates = _SAMPLING_ERROR**2 * self.rows_per_octave / 32 / spans
         self._stretches: dict[int, list[_Stretch]] = {}
-        # Once glibc has freed so large an array, it keeps an image's memory for the next one.
-        np.empty(min(192 * self.n_samples, 30 << 20), np.uint8)
+        keep_freed(192 * self.n_samples)
 
     def _transform(self, samples: Samples) -> Samples:
         right = (self._length - self.n_samples) // 2

@@ -3,8 +3,7 @@
 import threading
 import time
 from collections.abc import Mapping
-
-import structlog
+from typing import Any
 
 from edge_agent.child import ChildError
 from edge_agent.errors import UserError
@@ -14,9 +13,14 @@ from edge_agent.inference.litert import Int8, LiteRunner
 from edge_agent.inference.model import Model
 from edge_agent.inference.settings import AcceleratorSettings
 
-log = structlog.get_logger()
-
 _LONGEST_PAUSE_S = 3600.0
+
+
+def _log() -> Any:
+    """Loaded late, since a replay runs on the CPU, logs nothing and should start quickly."""
+    import structlog
+
+    return structlog.get_logger()
 
 
 class AcceleratedRunner:
@@ -69,7 +73,7 @@ class AcceleratedRunner:
         trouble = f"running on the CPU: {cause}"
         if trouble != self.trouble and not self._closed.is_set():
             self.trouble = trouble
-            log.warning("running on the CPU", cause=cause)
+            _log().warning("running on the CPU", cause=cause)
         self._proven = None
         self.settled.set()
 
@@ -103,7 +107,7 @@ class AcceleratedRunner:
         process.timeout_s = settings.timeout_s
         self._proven, self.trouble = process, None
         self.settled.set()
-        log.info("running on the Edge TPU")
+        _log().info("running on the Edge TPU")
         self._fall_back(process.wait())
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge_agent import __version__
+from edge_agent.allocator import keep_freed
 from edge_agent.detectors.table import DetectorTable
 from edge_agent.offline import pools
 from edge_agent.offline.resuming import Measurements
@@ -94,8 +95,7 @@ def measure_in_order(
     key = f"{__version__} {sorted(table.hashes.items())} {layout} {run}"
     settings = table.settings.model_copy(update={"model": None, "baseline": None})
     recipe = pools.Recipe(__version__, key, settings, table.bundle, table.baseline, layout)
-    # Once glibc has freed so large an array, it keeps smaller ones' memory for the next window.
-    np.empty(4 * _BATCH_BYTES, np.uint8)
+    keep_freed(4 * _BATCH_BYTES)
     ahead: deque[_Batch] = deque()
     with _pool(recipe, cores) as pool, closing(Measurements(key)) as kept:
         most = 0

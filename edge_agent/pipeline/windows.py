@@ -45,7 +45,10 @@ class _Resampler:
         with np.errstate(invalid="ignore", over="ignore"):
             # Gravity or a bias would otherwise be a step at each end of the window.
             offset = piece.mean(axis=1) if self._offset is None else self._offset
-            centred = np.ascontiguousarray((piece - offset[:, None]).T, np.float32)
+            centred = np.empty(piece.shape[::-1], np.float32)
+            # Row by row is twice as fast as NumPy's own transposition of so few channels.
+            for row, middle, column in zip(piece, offset, centred.T, strict=True):
+                np.subtract(row, middle, out=column)
             converted: Samples = (self._stream.resample_chunk(centred, last=last) + offset).T
         self._offset = None if last else offset
         if last:

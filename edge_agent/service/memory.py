@@ -27,14 +27,12 @@ def keep_memory_level() -> None:
     mallopt, trim = (getattr(libc, name, lambda *_: 0) for name in ("mallopt", "malloc_trim"))
     for option in _GLIBC_OPTIONS.items():
         mallopt(*option)
-    # Python empties its free lists, and frees a replaced pipeline, only in a full collection,
-    # which a steady process never makes. Leaving out what was imported makes one cheap.
-    gc.collect()
-    gc.freeze()
 
     def give_back() -> None:
         for count in itertools.count(1):
             time.sleep(_TRIM_EVERY_S)
+            # Python empties its free lists, and frees a replaced pipeline, only in a full
+            # collection, which a steady process never makes.
             if count % _TRIMS_PER_COLLECTION == 0:
                 gc.collect()
             trim(0)

@@ -30,7 +30,6 @@ from edge_agent.settings.alarms import AlarmSettings
 from edge_agent.settings.extensions import CustomDetectorSettings, CustomSourceSettings
 from edge_agent.settings.folder import FolderSettings
 from edge_agent.settings.hardware import HardwareSettings
-from edge_agent.settings.loading import load_section
 from edge_agent.settings.mqtt import MqttSettings
 from edge_agent.settings.replay import ReplaySettings
 from edge_agent.settings.simulator import SimulatorSettings
@@ -123,6 +122,8 @@ class Settings(Section):
 
 def load_settings(path: Path) -> Settings:
     """Read a YAML file. Anything wrong is a ``UserError`` that names the key and the fix."""
+    from edge_agent.settings.loading import load_section
+
     settings = load_section(Settings, path)
     try:
         settings.modes.refuse_unused(has_baseline=settings.baseline is not None)

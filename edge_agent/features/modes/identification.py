@@ -26,15 +26,10 @@ _MOST_DAMPING = 0.1
 _ORDERS = 6
 _ROWS_AT_ONCE = 8
 """NumPy transforms four rows in the time of one. More at once would only take memory."""
-_FAST_LENGTHS = np.unique(
-    [
-        0,
-        *(
-            odd << a
-            for odd in (3**b * 5**c * 7**d for b, c, d in np.ndindex(6, 6, 3))
-            for a in range(32)
-        ),
-    ]
+_FAST_LENGTHS = np.sort(
+    np.multiply.outer(
+        [3**b * 5**c * 7**d for b, c, d in np.ndindex(6, 6, 3)], 2 ** np.arange(32)
+    ).ravel()
 )
 
 
@@ -112,9 +107,9 @@ def identify(samples: Samples, sample_rate_hz: float) -> Identified:
 
 def bands(samples: Samples, sample_rate_hz: float) -> Iterator[Band]:
     """The bands that ``identify`` fits, highest first."""
-    n = _fast_length(samples.shape[1])
-    if n < 64:
+    if samples.shape[1] < 64:
         return
+    n = _fast_length(samples.shape[1])
     spectrum = _spectrum(samples[:, :n])
     bin_hz = sample_rate_hz / n
     high = USABLE_BAND * n

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from edge_agent.allocator import keep_freed
 from edge_agent.recordings import dates
 from edge_agent.recordings.clock import is_time_name
 from edge_agent.recordings.columns import (
@@ -269,6 +270,7 @@ def _batches(
     dialect, columns = body.dialect, [indices[index] for index in wanted]
     parser = RowParser(body, columns, columns[-1:])
     size = max(least_size, _PIECE if request.bulk else _LEAN_PIECE)
+    keep_freed(4 * size)
     whole = least == -np.inf or dialect.format == "LVM"
     probe = None if whole else RowParser(body, columns[-1:], columns[-1:])
     for data, done, start_s in _segments(
