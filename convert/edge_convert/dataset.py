@@ -41,6 +41,13 @@ class Dataset:
     """From the start of the file."""
     extra: Mask
     """Overlaps the windows that the agent would cut: good to learn from, but never scored."""
+    hides_temperatures: bool = False
+    """From the network. They still say which weather it was trained for."""
+
+    @property
+    def input_temperatures_c(self) -> Floats:
+        """Those that a network is given."""
+        return self.temperatures_c[:, :0] if self.hides_temperatures else self.temperatures_c
 
     def whole(self, indices: Indices) -> Indices:
         """Those windows in which every sensor and thermometer works."""

@@ -103,7 +103,7 @@ class Examples:
         """Each example's window in the data set."""
         self.labels: Indices = dataset.labels[self.windows]
         self.shape: tuple[int, ...] = store.values.shape[2:]
-        self.thermometers: int = dataset.temperatures_c.shape[1]
+        self.thermometers: int = dataset.input_temperatures_c.shape[1]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -113,10 +113,10 @@ class Examples:
         return np.asarray(self._store.values[self.windows[which], self._rows[which]])
 
     def batch(self, which: Indices | slice) -> dict[str, Samples]:
-        """Scaled float32 inputs: ``signal``, and ``temperatures`` where the data has them."""
+        """Scaled float32 inputs: ``signal``, and ``temperatures`` where it is given them."""
         inputs = {"signal": self.scaling.signal(self[which])}
         if self.thermometers:
-            values_c = self._store.dataset.temperatures_c[self.windows[which]]
+            values_c = self._store.dataset.input_temperatures_c[self.windows[which]]
             inputs["temperatures"] = self.scaling.temperatures(values_c)
         return inputs
 
@@ -128,7 +128,7 @@ class Examples:
     def statistics(self, *, signal: bool = True) -> Scaling:
         """The scaling that standardises these examples; with ``signal`` off, their temperatures."""
         mean_c, covariance = temperature_statistics(
-            self._store.dataset.temperatures_c[self.windows]
+            self._store.dataset.input_temperatures_c[self.windows]
         )
         spread_c = np.sqrt(np.diag(covariance)).clip(1)
         if not signal:

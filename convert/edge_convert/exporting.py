@@ -50,7 +50,7 @@ class _Wrapping(Recipe):
         self._own = own
         self._scaling = _read_scaling(own.scaling) if own.scaling else Scaling()
         self._model, inputs = _load(own.path)
-        self.takes_temperatures = inputs > 1
+        self.takes_temperatures = self.needs_temperatures = inputs > 1
 
     def plan(self, survey: Survey, options: Options) -> Plan:
         if self.takes_temperatures and not survey.temperatures:

@@ -51,7 +51,7 @@ def on_magnitudes(learned: Indices, held_out: Indices, job: Job) -> dict[str, Fl
     dataset = job.dataset
     learned = dataset.balanced(dataset.whole(learned), _MOST_WINDOWS)
     labels, count = dataset.labels[learned], len(dataset.label_names)
-    thermometers = dataset.temperatures_c.shape[1]
+    thermometers = dataset.input_temperatures_c.shape[1]
     training, testing = magnitudes(learned, job), magnitudes(held_out, job)
     # Standardising each magnitude would raise the noise between the peaks to their height, and
     # costs the network up to ten times the errors.
@@ -90,7 +90,7 @@ def magnitudes(indices: Indices, job: Job) -> Samples:
         samples = np.where(dataset.usable[index, :, None], dataset.samples[index], np.nan)
         power = np.abs(np.fft.rfft(z_score(samples)[0], norm="ortho")[:, bins]) ** 2
         pooled = np.add.reduceat(power, np.arange(0, power.shape[1], width), axis=1) / width
-        rows.append(np.append(np.log1p(np.sqrt(pooled)), dataset.temperatures_c[index]))
+        rows.append(np.append(np.log1p(np.sqrt(pooled)), dataset.input_temperatures_c[index]))
     return np.array(rows, np.float32)
 
 

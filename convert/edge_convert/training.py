@@ -16,6 +16,7 @@ from edge_agent.features.spectra import MAX_FFT
 from edge_agent.inference.bundle import Bundle, save_bundle
 from edge_agent.inference.description import MAX_CHANNELS, MAX_WINDOW_VALUES, Label, Origin
 from edge_agent.signals import WindowSpec
+from edge_convert.confounding import temperatures_tell_label
 from edge_convert.dataset import Indices, TooFewWindowsError, cut_dataset
 from edge_convert.evaluation import Evaluation, Outcomes, summarise
 from edge_convert.holdout import check_int8_loss, score_held_out
@@ -36,6 +37,18 @@ _HOW_SPLIT = {
     ),
     "random": "Windows were split at random, as in the papers, which flatters the model.",
 }
+_OWN_WEATHER = {
+    True: (
+        "The states were recorded at different temperatures, so the model is not given the "
+        "thermometers, from which it would learn the label. Heat also moves the modes, so record "
+        "each state in the same range of weather if you can."
+    ),
+    False: (
+        "The states were recorded at different temperatures, and this model reads the "
+        "thermometers. If it learned from such records, it may tell the states by the weather."
+    ),
+}
+"""By whether the thermometers were hidden."""
 _SHORT_WINDOW_ACCURACY = 0.99
 """A window is shortened for the sake of alarms only where that costs next to nothing."""
 
@@ -129,6 +142,8 @@ def _train(
             most_shifts=recipe.most_shifts,
             use_temperature=options.use_temperature and recipe.takes_temperatures,
         )
+        if temperatures_tell_label(dataset) and not recipe.needs_temperatures:
+            dataset = replace(dataset, hides_temperatures=True)
         job = Job(dataset, seen, plan, options, folder, folder)
         trained = _Run(recipe, job, manifest, records, labels, healthy).complete(least_accuracy)
         if out:
@@ -220,6 +235,8 @@ class _Run:
             "it as 'unknown' and raises no alarm for it."
             for label in bundle.description.thresholds.doubtful_labels
         ]
+        if temperatures_tell_label(dataset):
+            notes.append(_OWN_WEATHER[dataset.hides_temperatures])
         if short := len(self.records) - len(np.unique(dataset.records)):
             notes.append(f"{short} of the records gave no window of {dataset.spec.duration_s:g} s.")
         evaluation = summarise(

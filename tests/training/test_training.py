@@ -238,20 +238,32 @@ def test_a_noisy_girder_of_another_make_is_classed_as_well_as_by_the_plain_model
     assert evaluation.accuracy >= getattr(evaluation, evaluation.best_plain).accuracy
 
 
-def test_a_state_is_not_learned_from_the_thermometer(tmp_path):
+@pytest.mark.parametrize(
+    ("recipe", "cracked_c", "healthy_c"),
+    [
+        ("spectral", [20], [10]),
+        ("fft-ann", [20], [10]),
+        ("fft-ann", [15], [0, 30, 5, 25]),
+    ],
+)
+def test_a_state_is_not_learned_from_the_thermometer(tmp_path, recipe, cracked_c, healthy_c):
     """Both labels hold the same vibration, each in weather of its own, so neither can be told."""
     records = girder_records(24, 6, seed=4, states=["US"])
     manifest = write_records(records, tmp_path)
     rng, rows = np.random.default_rng(0), ["file,label"]
     for number, record in enumerate(read_manifest(manifest).records):
         samples = np.hstack([block.samples for block in Playlist([record.path]).blocks()])
-        deck_c = rng.normal(10 + 10 * (number % 2) + rng.normal(), 0.02, (samples.shape[1], 1))
+        weather_c = (healthy_c, cracked_c)[number % 2]
+        mean_c = weather_c[number // 2 % len(weather_c)] + rng.normal()
+        deck_c = rng.normal(mean_c, 0.02, (samples.shape[1], 1))
         header = "A1 [g],A2 [g],deck [degC]"
         table = np.hstack([samples[:2].T, deck_c])
         np.savetxt(tmp_path / f"{number}.csv", table, "%.5f", ",", header=header, comments="")
         rows.append(f"{number}.csv,{('healthy', 'cracked')[number % 2]}")
     manifest.write_text("\n".join(rows))
-    options = Options(selection=Selection(1000), compare=False, folds=2)
-    trained = train(manifest, options)
+    options = Options(recipe=recipe, selection=Selection(1000), compare=False, folds=2)
+    trained = train(manifest, replace(options, epochs=None if recipe == "spectral" else 3))
     assert trained.bundle.spec.slow == ("deck",)
+    assert trained.bundle.description.network.temperatures is None
+    assert "recorded at different temperatures" in as_text(trained.evaluation)
     assert trained.evaluation.accuracy < 0.85

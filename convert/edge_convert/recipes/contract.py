@@ -70,6 +70,8 @@ class Recipe(ABC):
     """Whether the default window gives way where the records are too few or too short for it."""
     takes_image_options = False
     takes_temperatures = True
+    needs_temperatures = False
+    """Even where they tell the label, as a network that came trained on them does."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -16,6 +16,8 @@ _STEEPEST = 6.0
 """Logits for each standard deviation. Steeper units would take int8's range from the others."""
 _CHECKPOINTS = (0, 10, 20, 40, 80, 160, 320)
 _MOST_ROWS = 512
+_CHANCE_GAIN = 0.02
+"""Of the held-out loss. Further steps have to pay by more than this, which chance would give."""
 
 
 @dataclass
@@ -101,13 +103,18 @@ def fit_head(
     start: Head, inputs: Floats, labels: Indices, folds: Indices, seed: int
 ) -> tuple[Head, Floats]:
     """The head after the number of steps that cross-validates best, and its held-out logits."""
-    logits = np.zeros((len(_CHECKPOINTS), len(inputs), start.output.shape[1]))
-    for fold in np.unique(folds):
-        out = folds == fold
-        for number, head in enumerate(_descend(start, inputs[~out], labels[~out], seed)):
-            logits[number, out] = head.logits(inputs[out])
-    losses = np.array([robust_loss(each, labels)[0] for each in logits])
-    # Leaving the linear solution has to pay by more than chance would.
-    best = int(np.argmax(losses <= losses.min() + 0.02))
+    outs = [folds == fold for fold in np.unique(folds)]
+    tried, losses = [], []
+    for heads in zip(
+        *(_descend(start, inputs[~out], labels[~out], seed) for out in outs), strict=True
+    ):
+        logits = np.zeros((len(inputs), start.output.shape[1]))
+        for out, head in zip(outs, heads, strict=True):
+            logits[out] = head.logits(inputs[out])
+        tried.append(logits)
+        losses.append(robust_loss(logits, labels)[0])
+        if losses[-1] <= _CHANCE_GAIN:
+            break
+    best = int(np.argmax(np.array(losses) <= min(losses) + _CHANCE_GAIN))
     head = next(islice(_descend(start, inputs, labels, seed), best, None))
-    return head.rounded(), logits[best]
+    return head.rounded(), tried[best]

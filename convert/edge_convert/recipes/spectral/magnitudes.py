@@ -41,9 +41,9 @@ class Network:
 
 
 def fit_network(
-    rows: Rows, spreads: Samples, shown: Floats, count: int, seed: int, *, ceiling: float
+    rows: Rows, spreads: Samples, count: int, seed: int, *, ceiling: float
 ) -> tuple[Network, Floats]:
-    """The network on the last features and the ``shown`` covariates, and its held-out logits.
+    """The network on the last features and the covariates, and its held-out logits.
 
     ``spreads`` are those by which these features were standardised. That is undone here, since it
     makes the noise between the peaks count as much as the peaks. No unit passes ``ceiling``.
@@ -54,7 +54,7 @@ def fit_network(
     _, sizes, axes = randomized_svd(magnitudes, kept, n_iter=2, random_state=seed)
     # The first component gets twice a thermometer's spread, and the others follow in proportion.
     to_components = spreads[:, None] * axes.T * (2 * np.sqrt(len(inputs)) / (sizes[0] + 1e-12))
-    reduction = linalg.block_diag(to_components, np.diag(shown))
+    reduction = linalg.block_diag(to_components, np.eye(rows.covariates.shape[1]))
     reduced = inputs @ reduction
 
     logits = np.zeros((len(inputs), count))

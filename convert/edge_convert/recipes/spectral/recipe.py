@@ -27,8 +27,6 @@ _MOST_VALUES = 100_000_000
 _AUGMENTED_SHARE = 0.3
 _MOST_AUGMENTED = 1000
 _CLIP = 5.0
-_MOST_TOLD = 0.2
-"""The share of a thermometer's variance that may lie between labels. Chance seldom gives more."""
 _BENDS = (0.33, 0.67, 0.85)
 """The quantiles of the mean temperature at which its effect may change slope."""
 
@@ -69,18 +67,14 @@ class SpectralRecipe(Recipe):
         examples = Examples(FeatureStore(dataset, features, job.cache_dir), indices, Scaling())
         examples.scaling = scaling = replace(examples.statistics(), clip=_CLIP)
         scaling.signal_spread[ends[-2] :] = 1
-        bends = _bends(scaling, dataset.temperatures_c[indices])
+        bends = _bends(scaling, dataset.input_temperatures_c[indices])
         rows = _rows(examples, folds, dataset, analysis, bends, rng)
         # The last part marks lost sensors. Like temperature, it is allowed for but is no evidence.
         evidence = list(map(slice, ends[:-2], ends[1:-1]))
-        shown = _shown(rows, examples.thermometers + bends.shape[1], examples.thermometers, count)
-        rows = replace(rows, covariates=rows.covariates * shown)
         network, others = None, []
         if "magnitudes" in parts:
             spreads = scaling.signal_spread[evidence[-1]]
-            network, held_out = fit_network(
-                rows, spreads, shown, count, job.options.seed, ceiling=_CLIP
-            )
+            network, held_out = fit_network(rows, spreads, count, job.options.seed, ceiling=_CLIP)
             others.append(held_out)
         weights, logits, shares = fit_linear(rows, evidence, count, others)
         hidden = None
@@ -91,7 +85,7 @@ class SpectralRecipe(Recipe):
         centre, to_axes, to_logits = _axes(logits, rows.labels)
         axes = (logits - centre) @ to_axes
         # Covariates share the axes' int8 range, so they are stretched to use it.
-        stretch = max(np.abs(axes).max() / 4, 1) * shown
+        stretch = max(np.abs(axes).max() / 4, 1)
         inputs = np.hstack([axes, stretch * rows.covariates])
         to_logits = np.pad(to_logits, ((0, rows.covariates.shape[1]), (0, 0)))
         start = linear_head(np.vstack([to_logits, centre]), inputs, rows.labels, rng)
@@ -168,7 +162,9 @@ def _rows(
     for row in track(range(count, len(origins)), "Augmenting"):
         samples = _augmented(dataset.samples[examples.windows[origins[row]]], rng)
         signal[row] = examples.scaling.signal(np.concatenate([*analysis.parts(samples).values()]))
-    temperatures = examples.scaling.temperatures(dataset.temperatures_c[examples.windows[origins]])
+    temperatures = examples.scaling.temperatures(
+        dataset.input_temperatures_c[examples.windows[origins]]
+    )
     beyond = np.maximum(temperatures @ bends[:-1] + bends[-1], 0)
     size = signal.shape[1] - len(dataset.spec.channels)
     return Rows(
@@ -178,21 +174,6 @@ def _rows(
         folds[origins],
         np.arange(len(origins)) < count,
     )
-
-
-def _shown(rows: Rows, thermal: int, thermometers: int, count: int) -> Floats:
-    """1 for each covariate that the model may read, else 0. The last ``thermal`` go together.
-
-    Where each state was recorded in weather of its own, a model would learn the label from the
-    thermometers, and read damage on a day like the healthy one's as health. Even slopes that are
-    fitted within each label do that, since their errors are carried across the gap between labels.
-    """
-    first = rows.covariates.shape[1] - thermal
-    temperatures = rows.covariates[:, first : first + thermometers]
-    between = label_means(temperatures, rows.labels, count)[rows.labels].var(axis=0)
-    shown = np.ones(first + thermal)
-    shown[first:] = (between <= _MOST_TOLD * temperatures.var(axis=0)).all()
-    return shown
 
 
 def _axes(logits: Floats, labels: Indices) -> tuple[Floats, Floats, Floats]:
