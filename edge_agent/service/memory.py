@@ -6,6 +6,9 @@ import itertools
 import threading
 import time
 
+# NumPy would load this when the baseline arms, weeks later and perhaps after an upgrade.
+import numpy.ma  # noqa: F401
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _GLIBC_OPTIONS = {
     # Each thread would otherwise keep the room for the most that it has ever held.
