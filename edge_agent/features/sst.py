@@ -27,7 +27,7 @@ DEFAULT_TOLERANCE = 0.05
 _Complex = NDArray[np.complex64]
 _REACHES = (5.3, 3.6)
 """Standard deviations of a wavelet that are kept, at the finest and at the default tolerance."""
-_STRETCH = 1024
+_STRETCH = 1536
 """Instants worked on at a time: few enough for the cache, enough to hide Python's overhead."""
 _INSTANTS = np.arange(_STRETCH, dtype=np.int32)
 _POOLED_COLUMNS = 14
@@ -91,7 +91,8 @@ class SstImage(SstGrid):
         spans = scales * np.clip(column, 1, _BLOW_SCALES * scales)
         self._error_rates = _SAMPLING_ERROR**2 * self.rows_per_octave / 32 / spans
         self._stretches: dict[int, list[_Stretch]] = {}
-        keep_freed(192 * self.n_samples)
+        # About all that one image takes: for each sample, and for each instant of a stretch.
+        keep_freed(192 * self.n_samples + 4096 * _STRETCH)
 
     def _transform(self, samples: Samples) -> Samples:
         right = (self._length - self.n_samples) // 2
