@@ -1,22 +1,26 @@
 """Progress bars and remarks, on stderr."""
 
-from collections.abc import Collection, Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from typing import TypeVar
 
-from rich.console import Console
-
 from edge_agent.cli.progress import progress_bar
+from edge_agent.errors import printable
 
 T = TypeVar("T")
 
 
 def track(items: Collection[T], title: str) -> Iterator[T]:
-    if len(items):
+    return track_some(items, len(items), title)
+
+
+def track_some(items: Iterable[T], count: int, title: str) -> Iterator[T]:
+    if count:
         with progress_bar(title) as show:
             for done, item in enumerate(items, 1):
                 yield item
-                show(done / len(items))
+                show(done / count)
 
 
 def say(text: str) -> None:
-    Console(stderr=True).print(text, markup=False, highlight=False, soft_wrap=True)
+    print(printable(text), file=sys.stderr)

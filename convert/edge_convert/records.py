@@ -9,7 +9,6 @@ from edge_agent.pipeline.windows import cut_windows
 from edge_agent.recordings import Playlist, Selection
 from edge_agent.signals import Block, Layout, Window, WindowSpec
 from edge_convert.manifest import Manifest, Record
-from edge_convert.progress import track
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,10 @@ class Opened:
 
 def open_records(
     manifest: Manifest, selection: Selection, expected: Selection | None = None
-) -> list[Opened]:
+) -> Iterator[Opened]:
     """Open every file. Without ``expected``, the first file says which channels to take."""
     playlists: dict[object, Playlist] = {}
-    opened = []
-    for record in track(manifest.records, "Opening"):
+    for record in manifest.records:
         own = replace(
             selection,
             sample_rate_hz=record.sample_rate_hz or selection.sample_rate_hz,
@@ -68,8 +66,7 @@ def open_records(
             expected = Selection(None, layout.names, None)
         if record.channels and expected.channels:
             layout = _renamed(layout, expected.channels, manifest, record)
-        opened.append(Opened(record, playlist, layout))
-    return opened
+        yield Opened(record, playlist, layout)
 
 
 def _channels(

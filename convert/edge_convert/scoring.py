@@ -1,48 +1,107 @@
 """Scores a bundle on a manifest, exactly as the agent would run it and without TensorFlow."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from edge_agent.errors import UserError
 from edge_agent.inference.bundle import Bundle
+from edge_agent.offline.processes import process_pool, quickest_context
 from edge_agent.recordings import Selection
-from edge_convert.evaluation import Evaluation, Outcomes, summarise
-from edge_convert.manifest import Manifest, name_key, read_manifest
-from edge_convert.progress import track
-from edge_convert.records import Opened, open_records
-from edge_convert.replaying import Replayer
+from edge_convert.evaluation import Evaluation, Outcomes, RecordAlarm, summarise
+from edge_convert.manifest import Manifest, Record, name_key, read_manifest
+from edge_convert.progress import track_some
+from edge_convert.records import open_records
+from edge_convert.replaying import Judged, Replayer
+
+_FILES_A_CORE = 4
+"""Fewer are scored before another process would have started."""
+
+
+class _Scored(NamedTuple):
+    """One record."""
+
+    windows: list[Judged]
+    alarm: RecordAlarm
+    fingerprints: tuple[int, int]
+    synthetic: bool
+
+
+class _Scorer:
+    """Opens and replays the records of one file at a time."""
+
+    def __init__(
+        self, bundle: Bundle, manifest: Manifest, selection: Selection, numbers: dict[str, int]
+    ) -> None:
+        """``numbers`` are those of the labels, by their keys."""
+        self._bundle, self._manifest = bundle, manifest
+        self._selection, self._numbers = selection, numbers
+        self._replayer: Replayer | None = None
+
+    def __call__(self, records: tuple[Record, ...]) -> list[_Scored]:
+        bundle, spec, scored = self._bundle, self._bundle.spec, []
+        rate_hz = bundle.description.origin.sample_rate_hz
+        expected = Selection(rate_hz, spec.channels, spec.slow or None)
+        for each in open_records(
+            replace(self._manifest, records=records), self._selection, expected
+        ):
+            try:
+                bundle.check_fit(each.layout)
+            except UserError as error:
+                raise UserError(f"{each.record.path.name}: {error}") from error
+            self._replayer = self._replayer or Replayer(bundle, each.layout)
+            judged = self._replayer.replay(each, self._numbers[name_key(each.record.label)])
+            scored.append(_Scored(*judged, each.fingerprints, each.playlist.synthetic))
+        return scored
+
+
+_workers_scorer: list[_Scorer] = []
+"""A worker's own, so that it is sent the bundle, and loads the model, only once."""
+
+
+def _equip(scorer: _Scorer) -> None:
+    _workers_scorer.append(scorer)
+
+
+def _score_in_worker(records: tuple[Record, ...]) -> list[_Scored]:
+    return _workers_scorer[0](records)
+
+
+def _score(scorer: _Scorer, records: Sequence[Record], jobs: int) -> Iterator[_Scored]:
+    files = [tuple(own) for _, own in groupby(records, lambda record: record.path)]
+    if (jobs := min(jobs, math.ceil(len(files) / _FILES_A_CORE))) < 2:
+        yield from track_some(chain.from_iterable(map(scorer, files)), len(records), "Scoring")
+        return
+    with process_pool(jobs, quickest_context(), partial(_equip, scorer)) as pool:
+        scored = chain.from_iterable(pool.map(_score_in_worker, files))
+        yield from track_some(scored, len(records), "Scoring")
 
 
 def evaluate(
-    bundle: Bundle, manifest: Manifest | Path, selection: Selection | None = None
+    bundle: Bundle, manifest: Manifest | Path, selection: Selection | None = None, jobs: int = 1
 ) -> Evaluation:
     """Score every record of the manifest. Labels that the model lacks count as wrong."""
     if not isinstance(manifest, Manifest):
         manifest = read_manifest(manifest)
     about, spec = bundle.description, bundle.spec
-    expected = Selection(about.origin.sample_rate_hz, spec.channels, spec.slow or None)
-    records = open_records(manifest, selection or Selection(), expected)
-    for each in records:
-        try:
-            bundle.check_fit(each.layout)
-        except UserError as error:
-            raise UserError(f"{each.record.path.name}: {error}") from error
-    replayer = Replayer(bundle, records[0].layout)
-
     names = set(map(name_key, about.label_names))
     strange = [label.name for label in manifest.labels if name_key(label.name) not in names]
     labels = [*about.label_names, *strange]
     numbers = {name_key(name): number for number, name in enumerate(labels)}
+    scorer = _Scorer(bundle, manifest, selection or Selection(), numbers)
+    records = list(_score(scorer, manifest.records, jobs))
     groups: dict[str, int] = {}
-    rows, windows, alarms = [], [], []
-    for number, each in enumerate(track(records, "Scoring")):
-        label = numbers[name_key(each.record.label)]
-        judged, alarm = replayer.replay(each, label)
-        rows += [(label, number, groups.setdefault(each.record.group, len(groups)))] * len(judged)
-        windows += judged
-        alarms.append(alarm)
+    rows, windows = [], []
+    for number, (record, each) in enumerate(zip(manifest.records, records, strict=True)):
+        group = groups.setdefault(record.group, len(groups))
+        rows += [(each.alarm.label, number, group)] * len(each.windows)
+        windows += each.windows
     if all(np.isnan(each.probabilities[0]) for each in windows):
         raise UserError(
             f"{manifest.path} gives no window of {spec.duration_s:g} s with enough good sensors"
@@ -50,6 +109,7 @@ def evaluate(
         )
     true, scored, group_numbers = np.transpose(rows)
     _, temperatures_c, int8, conditions, causes = map(np.array, zip(*windows, strict=True))
+    alarms = [each.alarm for each in records]
     outcomes = Outcomes(
         true, scored, group_numbers, temperatures_c, conditions, causes, int8, alarms=alarms
     )
@@ -63,14 +123,14 @@ def evaluate(
         outcomes,
         labels,
         about.healthy_label,
-        simulated=any(each.playlist.synthetic for each in records),
+        simulated=any(each.synthetic for each in records),
         split="manifest",
         folds=1,
         notes=notes,
     )
 
 
-def _familiarity(bundle: Bundle, records: Sequence[Opened]) -> list[str]:
+def _familiarity(bundle: Bundle, records: Sequence[_Scored]) -> list[str]:
     same, file = np.isin([each.fingerprints for each in records], bundle.arrays["records"]).T
     notes = []
     if same.any():

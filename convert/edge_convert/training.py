@@ -23,7 +23,7 @@ from edge_convert.holdout import check_int8_loss, score_held_out
 from edge_convert.manifest import Manifest, name_key, read_manifest
 from edge_convert.options import IMAGE_OPTIONS, Options
 from edge_convert.packing import pack, with_essential_sensors
-from edge_convert.progress import say
+from edge_convert.progress import say, track_some
 from edge_convert.recipes import find_recipe
 from edge_convert.recipes.contract import Fitted, Job, Plan, Recipe
 from edge_convert.records import Opened, open_records
@@ -84,7 +84,8 @@ def train(
     if out and out.is_dir():
         raise UserError(f"{out} is a folder; give the bundle a file name")
     healthy = manifest.healthy_label(options.healthy)
-    records = open_records(manifest, options.selection)
+    opening = open_records(manifest, options.selection)
+    records = list(track_some(opening, len(manifest.records), "Opening"))
     seen = survey(records, options)
     recipe = recipe or find_recipe(options.recipe)
     given = [name for name in IMAGE_OPTIONS if getattr(options, name) is not None]

@@ -40,19 +40,16 @@ def learn(
         list[str] | None,
         typer.Option(metavar="LOW-HIGH", help="A band in Hz that holds no mode; may be repeated."),
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, max=256, help="Cores to use.", show_default="all")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Measure on this Dask cluster.")
-    ] = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
     *,
     selection: "Selection",
 ) -> None:
     """Learn a baseline from a healthy structure's data."""
     from edge_agent.cli.progress import progress_bar
     from edge_agent.offline.learn import describe, learn_from_files
-    from edge_agent.offline.parallel import Cores, usable_cores
+    from edge_agent.offline.parallel import Cores
+    from edge_agent.offline.processes import usable_cores
 
     if output.exists() and any(path.exists() and output.samefile(path) for path in files):
         raise UserError(f"{output} is one of the files to learn from; give -o another name")

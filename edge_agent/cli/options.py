@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 DEFAULT_CONFIG = Path("/etc/edge-agent/config.yaml")
 
 Config = Annotated[Path, typer.Option("--config", "-c", help="The settings file.")]
+Jobs = Annotated[int | None, typer.Option(min=1, max=256, help="Cores to use.", show_default="all")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Measure on this Dask cluster.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 Recording = Annotated[
     list[Path], typer.Argument(metavar="FILE...", help="A recording, in one file or several.")

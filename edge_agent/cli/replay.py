@@ -31,19 +31,15 @@ def replay(
     report: Annotated[
         Path | None, typer.Option(metavar="OUT.html", help="Also write a report, and its CSV.")
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, max=256, help="Cores to use.", show_default="all")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Measure on this Dask cluster.")
-    ] = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
     *,
     selection: "Selection",
 ) -> None:
     """Judge recorded files as a gateway would have."""
     import edge_agent
     from edge_agent.cli.progress import progress_bar
-    from edge_agent.offline.parallel import usable_cores
+    from edge_agent.offline.processes import usable_cores
     from edge_agent.pipeline.wording import told
 
     with progress_bar("Replaying") as advance:

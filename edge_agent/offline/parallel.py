@@ -1,6 +1,5 @@
 """Shares out the measuring of windows, and gives the steps back in their order."""
 
-import os
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,11 +30,6 @@ _BATCHES_UNKEPT = 4
 _BATCHES_A_COUNT = 100
 # Less of a recording than this is measured before another process would have started.
 _BYTES_A_CORE = 2_000_000
-
-
-def usable_cores() -> int:
-    """Those that this process may run on, which a container or ``taskset`` can limit."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,13 @@
 Threads would not do, since much of the work is too fine-grained for them to share the interpreter.
 """
 
-import multiprocessing
-import os
 import pickle
-import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from edge_agent import __version__
@@ -23,6 +19,7 @@ from edge_agent.detectors.table import DetectorTable
 from edge_agent.errors import UserError, needs_extra
 from edge_agent.inference.bundle import Bundle
 from edge_agent.offline.blas import one_thread
+from edge_agent.offline.processes import process_pool, quickest_context
 from edge_agent.settings import Settings
 from edge_agent.signals import Layout, Window
 
@@ -80,14 +77,7 @@ def _measure(jobs: Jobs) -> list[Any]:
     return [_own.detectors[name].measure(window) for name, window in jobs]
 
 
-def _start_process(recipe: Recipe, shared: Any) -> None:
-    def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_parent, daemon=True).start()
+def _equip_process(recipe: Recipe, shared: Any) -> None:
     _own.shared = memoryview(shared).cast("B")
     _equip(recipe)
 
@@ -114,12 +104,9 @@ def _measure_packed(jobs: bytes, places: list[slice]) -> list[Any]:
 @contextmanager
 def processes(recipe: Recipe, count: int, batch_bytes: int) -> Iterator[Pool]:
     """Samples reach them through shared memory, which saves a pipe's several copies."""
-    # A fork saves each worker a second of imports. It is safe while no other thread holds a lock.
-    forks = sys.platform == "linux" and threading.active_count() == 1
-    context = multiprocessing.get_context("fork" if forks else "spawn")
+    context = quickest_context()
     slots: list[Future[list[Any]] | None] = [None] * (BATCHES_A_WORKER * count)
     shared = context.RawArray("B", min(len(slots), _MOST_SHARED_BATCHES) * batch_bytes)
-    pool = ProcessPoolExecutor(count, context, _start_process, (recipe, shared))
 
     def submit(jobs: Jobs) -> Result | None:
         for index, taken in enumerate(slots):
@@ -130,14 +117,8 @@ def processes(recipe: Recipe, count: int, batch_bytes: int) -> Iterator[Pool]:
                 return slots[index]
         return None
 
-    try:
-        # The first task starts the workers, which must be before a file is read on another thread.
-        pool.submit(_measure, [])
+    with process_pool(count, context, partial(_equip_process, recipe, shared)) as pool:
         yield Pool(submit, lambda: count)
-    except BrokenProcessPool as error:
-        raise UserError("a worker ended early, perhaps for memory; try --jobs 1") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)

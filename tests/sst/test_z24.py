@@ -36,7 +36,8 @@ def test_the_manifests_open_without_options(tmp_path, kind):
     write_z24(tmp_path / "z24", [1, 6], setups=[2, 5], kinds=["avt"])
     result = run(CONVERT, "z24", tmp_path / "z24", "-o", tmp_path / "lists")
     assert "lack 40 of 44 files" in result.stderr
-    opened = open_records(read_manifest(tmp_path / "lists" / f"z24-5-{kind}.csv"), Selection())
+    manifest = read_manifest(tmp_path / "lists" / f"z24-5-{kind}.csv")
+    opened = list(open_records(manifest, Selection()))
     assert {each.layout.names for each in opened} == {COMMON if kind == "common" else ("R1V",)}
     assert {each.layout.sample_rate_hz for each in opened} == {100}
     assert len({next(each.blocks()).samples.tobytes() for each in opened}) == len(opened)

@@ -106,7 +106,7 @@ def test_options_do_not_silently_overrule_a_row_or_give_way(read, tmp_path):
     assert [each.sample_rate_hz for each in layouts] == [100, 200]
     assert {each.names for each in layouts} == {("0", "2")}
     with pytest.raises(UserError, match="line 2 does not have '3'"):
-        open_records(manifest, Selection(100, ("0", "3")))
+        list(open_records(manifest, Selection(100, ("0", "3"))))
 
 
 def test_the_group_is_the_file_by_default(read):

@@ -238,6 +238,22 @@ def test_a_noisy_girder_of_another_make_is_classed_as_well_as_by_the_plain_model
     assert evaluation.accuracy >= getattr(evaluation, evaluation.best_plain).accuracy
 
 
+def test_evaluate_says_the_same_on_any_number_of_cores(trained, girder, tmp_path):
+    """A file that one of the workers cannot read ends the command with one line, too."""
+    save_bundle(trained.bundle, bundle := tmp_path / "a.bundle")
+    one, three = (
+        run(CONVERT, "evaluate", bundle, girder, "--json", "--jobs", jobs).stdout for jobs in (1, 3)
+    )
+    assert one == three
+    assert json.loads(one)["records"] == len(records := read_manifest(girder).records)
+
+    shutil.copytree(girder.parent, copy := tmp_path / "copy")
+    (copy / (name := records[-2].path.name)).write_bytes(b"TDSm")
+    failed = run(CONVERT, "evaluate", bundle, copy / girder.name, "--jobs", 3, ok=False)
+    assert name in failed.stderr
+    assert failed.stderr.count("\n") == 1
+
+
 @pytest.mark.parametrize(
     ("recipe", "cracked_c", "healthy_c"),
     [

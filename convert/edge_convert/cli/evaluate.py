@@ -21,12 +21,14 @@ def evaluate(
     manifest: Annotated[Path, typer.Argument(help="Records that it was not trained on.")],
     as_json: shared.Json = False,
     report: options.Report = None,
+    jobs: shared.Jobs = None,
     *,
     selection: "Selection",
 ) -> None:
     """Score a bundle's int8 model on labelled recordings."""
     from edge_agent.inference.bundle import load_bundle
+    from edge_agent.offline.processes import usable_cores
     from edge_convert import scoring
 
-    evaluation = scoring.evaluate(load_bundle(bundle), manifest, selection)
+    evaluation = scoring.evaluate(load_bundle(bundle), manifest, selection, jobs or usable_cores())
     options.show(evaluation, bundle, report, as_json=as_json)
