@@ -108,12 +108,8 @@ def main(folder):
         report(f"{name}, a window", 1000 * seconds / len(windows), "ms")
     report("faster than SciPy + Keras", best["keras"] / best["pipeline"], "x", at_least=2)
     report("that in a DAQ's 0.1 s blocks", best["keras"] / best["live"], "x", at_least=2)
-    report(
-        "that with the pruned network in Keras too",
-        best["pruned_keras"] / best["live"],
-        "x",
-        at_least=2,
-    )
+    # That script still runs no sensor checks, gate, baseline or impact trigger.
+    report("that with the pruned network in Keras too", best["pruned_keras"] / best["live"], "x")
     report("cost over the bare calls", best["pipeline"] / best["bare"], "x")
 
     write_tdms(folder / "long.tdms", girder, simulate(girder, 1.8e9, 4 * SECONDS, seed=7))

@@ -245,7 +245,8 @@ def test_evaluate_says_the_same_on_any_number_of_cores(trained, girder, tmp_path
         run(CONVERT, "evaluate", bundle, girder, "--json", "--jobs", jobs).stdout for jobs in (1, 3)
     )
     assert one == three
-    assert json.loads(one)["records"] == len(records := read_manifest(girder).records)
+    records = read_manifest(girder).records
+    assert json.loads(one)["records"] == len(records)
 
     shutil.copytree(girder.parent, copy := tmp_path / "copy")
     (copy / (name := records[-2].path.name)).write_bytes(b"TDSm")
