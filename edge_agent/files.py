@@ -32,3 +32,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def refuse_foreign(path: Path, kind: str, suffix: str, mark: bytes) -> None:
+    """A slip in ``-o`` must not cost a recording. Ours has the ``suffix``, or ``mark`` early."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder; give the {kind} a file name")
+    if path.is_file() and path.suffix.lower() != suffix:
+        with path.open("rb") as file:
+            if (head := file.read(256)) and mark not in head:
+                raise UserError(f"{path} exists and is not a {kind}; give -o another name")

@@ -18,6 +18,8 @@ PLAIN_MODELS = {
     "network": "a 128-unit network on FFT magnitudes",
     "boosting": "gradient boosting on FFT magnitudes",
 }
+_MOST_FALSE_SHARE = 0.2
+"""With more healthy windows that read as damaged, a gateway never says healthy for long."""
 _ROC_POINTS = 60
 _BANDS = 6
 
@@ -206,6 +208,13 @@ def summarise(
             *notes,
             f"Only {recall:.0%} of the healthy windows are recognised, so expect frequent "
             "'unknown'. A longer window, or dropping the labels that it is taken for, helps.",
+        ]
+    sound = outcomes.conditions[outcomes.labels == labels.index(healthy_label)]
+    if len(sound) and (share := np.mean(sound == "damaged")) > _MOST_FALSE_SHARE:
+        notes = [
+            *notes,
+            f"{share:.0%} of the healthy windows read as damaged. This model cannot tell the "
+            "states apart, so do not rely on it; a baseline needs no examples of damage.",
         ]
     return Evaluation(
         accuracy=int8.accuracy,

@@ -1,5 +1,6 @@
 """Wraps a model that was trained elsewhere in a bundle."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from edge_agent.errors import UserError
 from edge_agent.features.contract import Features
 from edge_agent.features.kinds import FeatureSettings
 from edge_agent.features.spectra import FftFeatures, TimeFeatures
-from edge_agent.inference.bundle import save_bundle
+from edge_agent.inference.bundle import check_replaceable, save_bundle
 from edge_agent.inference.litert import LiteRunner
 from edge_convert.dataset import Indices
 from edge_convert.evaluation import Evaluation
@@ -102,10 +103,28 @@ def _load(path: Path) -> tuple[Any, int]:
     try:
         with hushed():
             network = keras.saving.load_model(path, compile=False, safe_mode=True)
-        return keras.Model(network.inputs, network.outputs[0]), len(network.inputs)
+        model = keras.Model(network.inputs, network.outputs[0])
     except (ValueError, TypeError, OSError, KeyError, AttributeError) as error:
         reason = str(error).split(". ")[0][:200]
         raise UserError(f"{path}: Keras cannot load it ({reason}); save it with Keras 3") from error
+    if any(None in each.shape[1:] for each in model.inputs):
+        raise UserError(f"{path}: its input has no fixed length; build it for one window's samples")
+    if looping := next(_looping_layers(model), None):
+        # TensorFlow's converter crashes on the loop, and takes the process with it.
+        raise UserError(
+            f"{path}: the recurrent layer {looping!r} cannot be converted to int8; "
+            "build it with unroll=True, or use convolutions"
+        )
+    return model, len(model.inputs)
+
+
+def _looping_layers(layer: Any) -> Iterator[str]:
+    if getattr(layer, "unroll", None) is False:
+        yield layer.name
+    # Models hold layers, and so do wrappers such as ``Bidirectional``.
+    wrapped = (getattr(layer, name, None) for name in ("layer", "forward_layer"))
+    for inner in (*getattr(layer, "layers", ()), *filter(None, wrapped)):
+        yield from _looping_layers(inner)
 
 
 def _features(text: str, rate_hz: float, n_samples: int, options: Options) -> Features:
@@ -124,8 +143,7 @@ def _features(text: str, rate_hz: float, n_samples: int, options: Options) -> Fe
 
 def export(own: OwnModel, manifest: Path, options: Options, out: Path) -> Evaluation:
     """Convert to int8 where needed, fit the gate, score, and write the bundle."""
-    if out.exists() and own.path.exists() and out.samefile(own.path):
-        raise UserError(f"{out} is the model itself; give -o another name")
+    check_replaceable(out)
     trained = train(manifest, options, recipe=_Wrapping(own))
     first, *rest = trained.evaluation.notes
     evaluation = trained.evaluation.model_copy(update={"notes": [first, _CAVEAT, *rest]})

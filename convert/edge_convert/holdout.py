@@ -1,24 +1,28 @@
 """Scores a fresh bundle on held-out windows, beside its float model and plain ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from edge_agent.detectors.classifier.detector import Measurement
 from edge_agent.errors import UserError
 from edge_agent.inference.bundle import Bundle
 from edge_agent.inference.model import soften
 from edge_agent.signals import Floats
-from edge_convert.dataset import Indices
-from edge_convert.evaluation import Outcomes
+from edge_convert.dataset import Dataset, Indices
+from edge_convert.evaluation import ALARM_WINDOWS, Outcomes, RecordAlarm
 from edge_convert.examples import Examples, FeatureStore
 from edge_convert.progress import track
 from edge_convert.quantising import predict
 from edge_convert.recipes.contract import Fitted, Job
 from edge_convert.records import Opened
-from edge_convert.replaying import Replayer, milliseconds
+from edge_convert.replaying import Replayer, columns, milliseconds
 
 MAX_INT8_LOSS = 0.01
+
+Pieces = dict[int, dict[int, Measurement]]
+"""For each record that is cut into blocks of time, its held-out windows by their ends."""
 
 
 def score_held_out(
@@ -28,7 +32,9 @@ def score_held_out(
     held_out: Indices,
     records: Sequence[Opened],
     job: Job,
+    pieces: Pieces,
 ) -> Outcomes:
+    """A record that is held out only in part gets no alarm here, and adds to ``pieces``."""
     dataset = job.dataset
     held_out = held_out[~dataset.extra[held_out]]
     replayer = Replayer(bundle, records[0].layout)
@@ -36,12 +42,16 @@ def score_held_out(
     for number in track(np.unique(dataset.records[held_out]), "Scoring"):
         own = held_out[dataset.records[held_out] == number]
         by_end = {milliseconds(dataset.end_s[index]): index for index in own}
-        judged, alarm = replayer.replay(records[number], int(dataset.labels[own[0]]), by_end)
+        label = int(dataset.labels[own[0]])
+        judged, alarm = replayer.replay(records[number], label, dict.fromkeys(by_end))
         indices += [by_end[each.end_ms] for each in judged]
         windows += judged
-        alarms.append(alarm)
+        if len(own) == np.count_nonzero((dataset.records == number) & ~dataset.extra):
+            alarms.append(alarm)
+        else:
+            pieces.setdefault(int(number), {}).update((w.end_ms, w.measurement) for w in judged)
     held_out = np.array(indices)
-    _, _, int8, conditions, causes = map(np.array, zip(*windows, strict=True))
+    _, int8, conditions, causes = columns(windows)
     store = FeatureStore(dataset, fitted.features, job.cache_dir)
     examples = Examples(store, held_out, fitted.scaling)
 
@@ -70,9 +80,22 @@ def score_held_out(
         causes,
         int8,
         others,
-        # Windows drawn at random make no stretch that an alarm could build over.
-        () if job.options.random_split else alarms,
+        alarms,
     )
+
+
+def alarms_of_pieces(
+    bundle: Bundle, pieces: Pieces, records: Sequence[Opened], dataset: Dataset
+) -> Iterator[RecordAlarm]:
+    """Judge each such record once, by what the folds' models made of the windows they had not seen.
+
+    One that could alarm, but has too few such windows for that, is left out.
+    """
+    replayer = Replayer(bundle, records[0].layout)
+    for number, measurements in pieces.items():
+        own = np.flatnonzero((dataset.records == number) & ~dataset.extra)
+        if not len(measurements) < ALARM_WINDOWS <= len(own):
+            yield replayer.replay(records[number], int(dataset.labels[own[0]]), measurements)[1]
 
 
 def check_int8_loss(outcomes: Outcomes) -> list[str]:

@@ -25,6 +25,7 @@ _OTHER_NAMES = {"start": "start_s", "end": "end_s", "channel": "channels"}
 _NUMBERS = ("start_s", "end_s", "sample_rate_hz")
 _SEVERITIES = ("warning", "major", "critical")
 _HEALTHY_NAMES = ("healthy", "undamaged", "us", "intact", "normal", "baseline", "reference", "ok")
+_HARMLESS = (*_HEALTHY_NAMES, "none")
 
 
 def name_key(name: str) -> str:
@@ -55,6 +56,8 @@ class Manifest:
     records: tuple[Record, ...]
     labels: tuple[Label, ...]
     """In natural order, so DS2 comes before DS10."""
+    harmless: frozenset[str] = frozenset()
+    """The labels whose severity says that they are no damage."""
 
     def healthy_label(self, wanted: str | None) -> str:
         """The label that was asked for, or else the one that plainly means undamaged."""
@@ -62,6 +65,12 @@ class Manifest:
         candidates = _HEALTHY_NAMES if wanted is None else (name_key(wanted),)
         found = [name for name in names if name_key(name) in candidates]
         if len(found) == 1:
+            if others := sorted(self.harmless.intersection(names) - {*found}):
+                raise UserError(
+                    f"{self.path}: the severity of {others[0]} says that it is harmless, but every "
+                    f"label except {found[0]} raises an alarm; label its records {found[0]}, or "
+                    "give it the severity warning"
+                )
             return found[0]
         problem = "cannot tell which label is healthy" if wanted is None else f"no label {wanted!r}"
         raise UserError(f"{self.path}: {problem}; give --healthy with one of {', '.join(names)}")
@@ -78,16 +87,20 @@ def read_manifest(path: Path | str) -> Manifest:
     decimal = "," if marks[","] else "." if marks["."] else ""
     labels: dict[str, dict[str, Any]] = {}
     groups: dict[str, str] = {}
-    records = []
+    records, harmless = [], set()
     for line, cells in rows:
         try:
             label = _note_label(cells, labels)
             records.append(_record(cells, path.parent, label, groups, line, decimal))
         except ValueError as error:
             raise UserError(f"{path} line {line}: {error}") from error
+        if cells.get("severity", "").lower() in _HARMLESS:
+            harmless.add(label)
     _check_overlaps(records, path)
     ordered = sorted(labels.values(), key=lambda label: _natural(label["name"]))
-    return Manifest(path, tuple(records), tuple(Label(**label) for label in ordered))
+    return Manifest(
+        path, tuple(records), tuple(Label(**label) for label in ordered), frozenset(harmless)
+    )
 
 
 def _natural(name: str) -> list[str]:
@@ -131,7 +144,7 @@ def _note_label(cells: dict[str, str], labels: dict[str, dict[str, Any]]) -> str
     if len(labels) > MAX_LABELS:
         raise ValueError(f"there are more than {MAX_LABELS} labels; merge some")
     severity = cells.get("severity", "").lower()
-    if severity not in (*_SEVERITIES, *_HEALTHY_NAMES, "", "none", "-"):
+    if severity not in (*_SEVERITIES, *_HARMLESS, "", "-"):
         raise ValueError(f"the severity {severity!r} is unknown; use {', '.join(_SEVERITIES)}")
     given = {"severity": severity * (severity in _SEVERITIES), "location": cells.get("location")}
     for key, value in given.items():

@@ -81,7 +81,12 @@ def to_int8(model: Any, examples: Examples, which: Indices) -> bytes:
         converter.inference_input_type = converter.inference_output_type = tf.int8
         # Dense weights with a scale for each channel give wrong results on some accelerators.
         converter._experimental_disable_per_channel_quantization_for_dense_layers = True
-        return bytes(converter.convert())
+        try:
+            return bytes(converter.convert())
+        except Exception as error:
+            # TensorFlow has several errors for an operation that has no int8 form.
+            reason = " ".join(str(error).split())[-200:]
+            raise UserError(f"the model cannot be converted to int8 ({reason})") from error
 
 
 def describe(runner: LiteRunner, examples: Examples, labels: int) -> Network:

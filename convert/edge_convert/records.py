@@ -64,7 +64,8 @@ def open_records(
         if expected is None:
             _check_known(playlist, record)
             expected = Selection(None, layout.names, None)
-        if record.channels and expected.channels:
+        # With --channels, every row has those very names.
+        if record.channels and expected.channels and not selection.channels:
             layout = _renamed(layout, expected.channels, manifest, record)
         yield Opened(record, playlist, layout)
 
@@ -92,8 +93,6 @@ def _check_known(playlist: Playlist, record: Record) -> None:
 
 
 def _renamed(layout: Layout, names: tuple[str, ...], manifest: Manifest, record: Record) -> Layout:
-    if set(layout.names) == set(names):
-        return layout
     if len(layout.names) != len(names):
         raise UserError(
             f"{manifest.path} line {record.line} names {len(layout.names)} channels and the model "

@@ -1,13 +1,14 @@
 """Runs labelled records through the agent's own pipeline, so that scores say what it would do."""
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edge_agent.detectors.classifier.detector import Classifier
+from edge_agent.detectors.classifier.detector import Classifier, Measurement
 from edge_agent.detectors.classifier.settings import ClassifierSettings
 from edge_agent.inference.bundle import Bundle
 from edge_agent.messages import Alarm, Assessment, Condition
@@ -30,6 +31,13 @@ class Judged(NamedTuple):
     condition: Condition
     cause: str
     """Why the condition is ``unknown``, or else empty."""
+    measurement: Measurement
+
+
+def columns(windows: Sequence[Judged]) -> list[NDArray[Any]]:
+    """Their temperatures, probabilities, conditions and causes."""
+    rows = ((w.temperature_c, w.probabilities, w.condition, w.cause) for w in windows)
+    return [np.array(column) for column in zip(*rows, strict=True)]
 
 
 def milliseconds(seconds: float) -> int:
@@ -48,9 +56,12 @@ class Replayer:
         self._nothing = np.full(len(bundle.description.labels), np.nan)
 
     def replay(
-        self, opened: Opened, label: int, only_ms: Container[int] | None = None
+        self, opened: Opened, label: int, only: Mapping[int, Measurement | None] | None = None
     ) -> tuple[list[Judged], RecordAlarm]:
-        """Each window, or those that end at ``only_ms``; and the alarm that stands after them."""
+        """Each window, and the alarm that stands after them.
+
+        ``only`` names the windows to take by their ends, each with any measurement made earlier.
+        """
         classifier, spec = self._classifier, self._classifier.spec
         classifier.reset("damage", None)
         pipeline = Pipeline(
@@ -64,10 +75,10 @@ class Replayer:
                 pipeline.apply(step)
                 continue
             window, end_ms = step.window, milliseconds(start_s + step.window.elapsed_s)
-            if only_ms is not None and end_ms not in only_ms:
+            if only is not None and end_ms not in only:
                 continue
             began_s = min(began_s, window.elapsed_s - spec.duration_s)
-            measured = step.measure()
+            measured = step.done(known) if only and (known := only[end_ms]) else step.measure()
             prediction = measured.measurement.prediction
             for output in pipeline.apply(measured):
                 if isinstance(output, Assessment):
@@ -78,6 +89,7 @@ class Replayer:
                         self._or_nothing(prediction.probabilities),
                         output.condition,
                         (prediction.cause or "ambiguous") if unknown else "",
+                        measured.measurement,
                     )
                 elif isinstance(output, Alarm) and output.detector == classifier.name:
                     alarms[output.type] = output

@@ -18,7 +18,7 @@ from edge_convert.evaluation import Evaluation, Outcomes, RecordAlarm, summarise
 from edge_convert.manifest import Manifest, Record, name_key, read_manifest
 from edge_convert.progress import track_some
 from edge_convert.records import open_records
-from edge_convert.replaying import Judged, Replayer
+from edge_convert.replaying import Judged, Replayer, columns
 
 _FILES_A_CORE = 4
 """Fewer are scored before another process would have started."""
@@ -108,7 +108,7 @@ def evaluate(
             f"{' after a hammer blow' if spec.trigger else ''}; check the records and their lengths"
         )
     true, scored, group_numbers = np.transpose(rows)
-    _, temperatures_c, int8, conditions, causes = map(np.array, zip(*windows, strict=True))
+    temperatures_c, int8, conditions, causes = columns(windows)
     alarms = [each.alarm for each in records]
     outcomes = Outcomes(
         true, scored, group_numbers, temperatures_c, conditions, causes, int8, alarms=alarms

@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from statistics import median_high
 
 import numpy as np
-from scipy import signal
 
 from edge_agent.errors import UserError
 from edge_agent.features.spectra import Segments
@@ -14,10 +15,13 @@ from edge_agent.signals import Channel, Trigger
 from edge_convert.blows import Excerpt, find_trigger
 from edge_convert.evaluation import ALARM_WINDOWS
 from edge_convert.options import Options
+from edge_convert.peaks import peaks_hz, slow_modes_hz
 from edge_convert.records import Opened
 
 _RECORDS = 24
 _MOST_SAMPLES = 1 << 17
+_STUB_SHARE = 0.25
+"""Of a label's usual length. A shorter record must not shorten the window for all."""
 _MOST_BINS = 2000
 """Of all channels together."""
 _WINDOWS_TO_A_LABEL = 12
@@ -105,21 +109,21 @@ def survey(records: Sequence[Opened], options: Options) -> Survey:
     if options.band_hz and options.band_hz[0] >= rate_hz / 2:
         raise UserError(f"--band lies above {rate_hz / 2:g} Hz, half the sample rate; lower it")
 
-    by_label = sorted(records, key=lambda each: each.record.label)
-    picks = np.unique(np.linspace(0, len(records) - 1, _RECORDS).astype(int))
-    excerpts = [_excerpt(by_label[index]) for index in picks]
-    excerpts = [each for each in excerpts if each.samples.shape[1] >= 32 and each.samples.any()]
-    if not excerpts:
-        raise UserError("the records hold no signal; check start_s, end_s and --channels")
-    peaks_hz = _peaks_hz(excerpts, options.band_hz or (0, 0.42 * rate_hz))
-    low_hz, high_hz = options.band_hz or (
-        0.5 * peaks_hz[0],
-        min(max(1.3 * peaks_hz[-1], 8 * peaks_hz[0]), 0.42 * rate_hz),
-    )
+    excerpts = _excerpts(records)
+    sought_hz = options.band_hz or (0, 0.42 * rate_hz)
+    found_hz = peaks_hz(excerpts, sought_hz)
     trigger = ring_s = None
     if options.trigger != "none":
         level = None if options.trigger == "auto" else options.trigger
-        trigger, ring_s = find_trigger(excerpts, peaks_hz[0], level)
+        trigger, ring_s = find_trigger(excerpts, found_hz[0], level)
+    # The rhythm of a hammer's blows would pass for a slow mode.
+    slow_hz = [] if trigger else slow_modes_hz(excerpts, sought_hz)
+    # One that is nearly as high is the same mode, seen more finely.
+    lowest_hz = min([found_hz[0], *(hz for hz in slow_hz if hz < 0.8 * found_hz[0])])
+    low_hz, high_hz = options.band_hz or (
+        0.5 * lowest_hz,
+        min(max(1.3 * found_hz[-1], 8 * lowest_hz), 0.42 * rate_hz),
+    )
     lengths_s = [each.samples.shape[1] / each.sample_rate_hz for each in excerpts]
     short = int(np.argsort(lengths_s)[(len(lengths_s) - 1) // 10])
     return Survey(
@@ -129,10 +133,24 @@ def survey(records: Sequence[Opened], options: Options) -> Survey:
         lengths_s[short],
         excerpts[short].whole,
         (round(low_hz, 3), round(min(high_hz, rate_hz / 2), 3)),
-        peaks_hz[0],
+        lowest_hz,
         trigger,
         ring_s,
     )
+
+
+def _excerpts(records: Sequence[Opened]) -> list[Excerpt]:
+    """Of some records of each label, without those that a logger has cut short."""
+    by_label = sorted(records, key=lambda each: each.record.label)
+    picks = np.unique(np.linspace(0, len(records) - 1, _RECORDS).astype(int))
+    excerpts = []
+    for _, own in groupby((by_label[index] for index in picks), lambda each: each.record.label):
+        taken = [(each.samples.shape[1], each) for each in map(_excerpt, own)]
+        least = max(32, _STUB_SHARE * median_high(length for length, _ in taken))
+        excerpts += [each for length, each in taken if length >= least and each.samples.any()]
+    if not excerpts:
+        raise UserError("the records hold no signal; check start_s, end_s and --channels")
+    return excerpts
 
 
 def _excerpt(record: Opened) -> Excerpt:
@@ -147,24 +165,3 @@ def _excerpt(record: Opened) -> Excerpt:
     if samples.size:
         samples -= np.median(samples, axis=1, keepdims=True)
     return Excerpt(samples, record.layout.sample_rate_hz, not record.record.start_s, most > 0)
-
-
-def _peaks_hz(excerpts: Sequence[Excerpt], band_hz: Sequence[float]) -> list[float]:
-    """Peaks that stand 6 dB clear and are within 30 dB of the strongest."""
-    rate_hz = min(each.sample_rate_hz for each in excerpts)
-    shortest = min(each.samples.shape[1] for each in excerpts)
-    total = sum(each.samples.size for each in excerpts)
-    segment = int(min(shortest, max(total / 200, 256), max(1024, 4 * rate_hz)))
-    grid_hz = np.fft.rfftfreq(segment, 1 / rate_hz)
-    mean = np.zeros(len(grid_hz))
-    for samples, hz, *_ in excerpts:
-        length = min(round(segment * hz / rate_hz), samples.shape[1])
-        own_hz, power = signal.welch(samples.astype(float), hz, nperseg=length)
-        shares = power / (power.sum(axis=1, keepdims=True) + 1e-300)
-        mean += np.interp(grid_hz, own_hz, shares.sum(axis=0))
-    decibels = 10 * np.log10(mean + 1e-300)
-    found = signal.find_peaks(decibels, prominence=6)[0]
-    found = found[(found > 3) & (grid_hz[found] >= band_hz[0]) & (grid_hz[found] <= band_hz[1])]
-    if not len(found):
-        return [max(2 * band_hz[0], band_hz[1] / 20), band_hz[1]]
-    return list(map(float, grid_hz[found[decibels[found] > decibels[found].max() - 30]]))

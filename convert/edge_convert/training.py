@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,14 @@ import numpy as np
 from edge_agent import __version__
 from edge_agent.errors import UserError, needs_extra
 from edge_agent.features.spectra import MAX_FFT
-from edge_agent.inference.bundle import Bundle, save_bundle
+from edge_agent.inference.bundle import Bundle, check_replaceable, save_bundle
 from edge_agent.inference.description import MAX_CHANNELS, MAX_WINDOW_VALUES, Label, Origin
 from edge_agent.signals import WindowSpec
+from edge_convert.caveats import HOW_SPLIT, caveats
 from edge_convert.confounding import temperatures_tell_label
 from edge_convert.dataset import Indices, TooFewWindowsError, cut_dataset
 from edge_convert.evaluation import Evaluation, Outcomes, summarise
-from edge_convert.holdout import check_int8_loss, score_held_out
+from edge_convert.holdout import Pieces, alarms_of_pieces, check_int8_loss, score_held_out
 from edge_convert.manifest import Manifest, name_key, read_manifest
 from edge_convert.options import IMAGE_OPTIONS, Options
 from edge_convert.packing import pack, with_essential_sensors
@@ -29,26 +31,6 @@ from edge_convert.recipes.contract import Fitted, Job, Plan, Recipe
 from edge_convert.records import Opened, open_records
 from edge_convert.survey import Survey, survey
 
-_HOW_SPLIT = {
-    "groups": "Whole groups were held out.",
-    "time blocks": (
-        "Some labels have only one group, so blocks of time with a gap between were held out. "
-        "That says nothing about another day or set-up."
-    ),
-    "random": "Windows were split at random, as in the papers, which flatters the model.",
-}
-_OWN_WEATHER = {
-    True: (
-        "The states were recorded at different temperatures, so the model is not given the "
-        "thermometers, from which it would learn the label. Heat also moves the modes, so record "
-        "each state in the same range of weather if you can."
-    ),
-    False: (
-        "The states were recorded at different temperatures, and this model reads the "
-        "thermometers. If it learned from such records, it may tell the states by the weather."
-    ),
-}
-"""By whether the thermometers were hidden."""
 _SHORT_WINDOW_ACCURACY = 0.99
 """A window is shortened for the sake of alarms only where that costs next to nothing."""
 
@@ -81,8 +63,8 @@ def train(
             f"{manifest.path} has one label, and a classifier needs two; "
             "for healthy data alone use: edge-agent baseline learn"
         )
-    if out and out.is_dir():
-        raise UserError(f"{out} is a folder; give the bundle a file name")
+    if out:
+        check_replaceable(out)
     healthy = manifest.healthy_label(options.healthy)
     opening = open_records(manifest, options.selection)
     records = list(track_some(opening, len(manifest.records), "Opening"))
@@ -215,15 +197,17 @@ class _Run:
         wanted = options.folds or self.recipe.folds
         folds = self.job.split(everything, wanted or 5)
         self._announce()
-        parts = []
+        parts, pieces = [], Pieces()
         for number, held_out in enumerate(folds.folds if wanted else folds.folds[:1]):
             learned = folds.without(number)
             fitted, bundle = self._fit(learned, f"fold-{number}")
-            parts.append(score_held_out(bundle, fitted, learned, held_out, self.records, self.job))
+            parts.append(
+                score_held_out(bundle, fitted, learned, held_out, self.records, self.job, pieces)
+            )
             if (accuracy := Outcomes.joined(parts).accuracy) < least_accuracy:
                 raise _WindowTooShortError(f"only {accuracy:.1%} of the windows are right")
         outcomes = Outcomes.joined(parts)
-        notes = [_HOW_SPLIT[folds.kind], *check_int8_loss(outcomes)]
+        notes = [HOW_SPLIT[folds.kind], *check_int8_loss(outcomes)]
         if wanted:
             bundle = self._fit(everything, "all")[1]
             notes.append(
@@ -231,15 +215,10 @@ class _Run:
                 "The bundle holds one more, trained on everything."
             )
         bundle = with_essential_sensors(bundle, dataset)
-        notes += [
-            f"Healthy records are often taken for {dataset.label_names[label]}, so the agent reads "
-            "it as 'unknown' and raises no alarm for it."
-            for label in bundle.description.thresholds.doubtful_labels
-        ]
-        if temperatures_tell_label(dataset):
-            notes.append(_OWN_WEATHER[dataset.hides_temperatures])
-        if short := len(self.records) - len(np.unique(dataset.records)):
-            notes.append(f"{short} of the records gave no window of {dataset.spec.duration_s:g} s.")
+        notes += caveats(bundle.description, dataset, self.records)
+        alarms = chain(outcomes.alarms, alarms_of_pieces(bundle, pieces, self.records, dataset))
+        # Windows drawn at random make no stretch that an alarm could build over.
+        outcomes = replace(outcomes, alarms=[] if options.random_split else list(alarms))
         evaluation = summarise(
             outcomes,
             dataset.label_names,
@@ -257,9 +236,10 @@ class _Run:
     def _announce(self) -> None:
         dataset, spec = self.job.dataset, self.job.dataset.spec
         blows = f" after blows of {spec.trigger.level:g} or more" if spec.trigger else ""
+        watched = "{:g} to {:g} Hz".format(*self.job.survey.band_hz)
         say(
             f"{self.recipe.name}: {np.count_nonzero(~dataset.extra)} windows of "
-            f"{spec.duration_s:g} s at {spec.sample_rate_hz:g} Hz{blows}; "
+            f"{spec.duration_s:g} s at {spec.sample_rate_hz:g} Hz{blows}; band {watched}; "
             f"channels {', '.join(spec.channels)}; "
             f"thermometers {', '.join(spec.slow) or 'none'}"
         )

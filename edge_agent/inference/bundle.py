@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from edge_agent.errors import UserError
-from edge_agent.files import replacing
+from edge_agent.files import refuse_foreign, replacing
 from edge_agent.inference.description import FORMAT_VERSION, Description
 from edge_agent.signals import Layout, WindowSpec
 
@@ -89,6 +89,11 @@ class Bundle:
                 f"gives {layout.sample_rate_hz:g} Hz; sample faster, or train at this rate"
             )
         return None
+
+
+def check_replaceable(path: Path) -> None:
+    # The description is a bundle's first member.
+    refuse_foreign(path, "bundle", ".bundle", _JSON.encode())
 
 
 def save_bundle(bundle: Bundle, path: Path) -> None:

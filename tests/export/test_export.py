@@ -98,3 +98,15 @@ def test_the_grid_sets_each_result_beside_the_papers(monkeypatch):
     text = grid.as_text(cells)
     assert "simulated" in text
     assert "96 / 99" in text
+
+
+@pytest.mark.parametrize(("length", "why"), [(1000, "recurrent layer"), (None, "no fixed length")])
+def test_a_model_that_cannot_be_converted_is_refused(folder, own, length, why, tmp_path):
+    """TensorFlow would crash on the one, and give a traceback on the other."""
+    from edge_convert.backend import keras
+
+    layers = keras.layers
+    stack = [keras.Input((length, 1)), layers.Bidirectional(layers.GRU(2)), layers.Dense(2)]
+    keras.Sequential(stack).save(path := tmp_path / "own.keras")
+    with pytest.raises(UserError, match=why):
+        export(replace(own, path=path), folder / "manifest.csv", Options(), tmp_path / "a.bundle")

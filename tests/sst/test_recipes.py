@@ -87,15 +87,18 @@ def test_mobilenet_resumes_and_fits_the_edge_tpu(manifest, monkeypatch):
 
     from edge_convert.backend import keras
 
-    epochs, save = [], keras.callbacks.BackupAndRestore.on_epoch_end
+    epochs, fit = [], keras.Model.fit
 
-    def interrupt(self, epoch, logs=None):
-        save(self, epoch, logs)
+    def interrupt(epoch, logs):
         epochs.append(epoch)
         if len(epochs) == 6:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(keras.callbacks.BackupAndRestore, "on_epoch_end", interrupt)
+    def watched(self, *arguments, callbacks, **more):
+        watcher = keras.callbacks.LambdaCallback(on_epoch_end=interrupt)
+        return fit(self, *arguments, callbacks=[*callbacks, watcher], **more)
+
+    monkeypatch.setattr(keras.Model, "fit", watched)
     with pytest.raises(KeyboardInterrupt):
         train(manifest, epochs=8)
     trained = train(manifest, epochs=8)

@@ -122,3 +122,22 @@ def test_the_healthy_label_is_never_guessed(read):
     assert obscure.healthy_label("ds0") == "DS0"
     with pytest.raises(UserError, match="--healthy with one of DS0, DS2, DS10"):
         obscure.healthy_label(None)
+
+
+def test_a_rows_channels_stand_in_order_for_the_first_rows(read, tmp_path):
+    """So an engineer can correct cables that were swapped on one day."""
+    values = np.random.default_rng(0).normal(size=(500, 2))
+    np.save(tmp_path / "a.npy", values)
+    np.save(tmp_path / "b.npy", values[:, ::-1])
+    manifest = read("file,label,channels\na.npy,x,0|1\nb.npy,y,1|0\n")
+    first, second = open_records(manifest, Selection(100))
+    assert first.layout.names == second.layout.names
+    assert np.array_equal(next(first.blocks()).samples, next(second.blocks()).samples)
+
+
+def test_only_the_healthy_label_may_be_harmless(read):
+    """Any other would raise a major alarm, against what its row says."""
+    text = "file,label,severity\nday/a.csv,healthy,none\nday/b.csv,resurfaced,"
+    assert read(text + "-").healthy_label(None) == "healthy"
+    with pytest.raises(UserError, match="severity of resurfaced says that it is harmless"):
+        read(text + "None").healthy_label(None)

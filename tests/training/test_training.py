@@ -194,6 +194,38 @@ def test_one_file_to_a_label_says_how_it_was_split(girder):
     assert "blocks of time" in evaluation.notes[0]
 
 
+def test_a_record_that_is_cut_into_blocks_alarms_as_a_whole(girder):
+    """No fold holds five of its windows, and yet it is long enough to raise an alarm."""
+    manifest = only(read_manifest(girder), lambda record: record.group == "run-1")
+    evaluation = train(manifest, Options(window_s=1, trigger="none", compare=False)).evaluation
+    assert evaluation.split == "time blocks"
+    assert [(each.records, each.too_short) for each in evaluation.alarms] == [(1, 0)] * 3
+
+
+def test_the_manifest_is_not_overwritten_with_the_bundle(girder):
+    with pytest.raises(UserError, match="is not a bundle"):
+        train(girder, out=girder)
+
+
+def test_a_checkpoint_that_was_cut_off_costs_only_its_epochs(tmp_path):
+    (tmp_path / "epoch-000000001.weights.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
+    model = build_network("ann", 16, 0, 2)
+    model.compile("adam", "sparse_categorical_crossentropy")
+
+    class Rows:
+        labels = np.arange(8) % 2
+
+        def __len__(self):
+            return 8
+
+        def batch(self, which):
+            return {"signal": np.ones((len(which), 16), np.float32)}
+
+    network.fit_with_progress(model, *[network.Batches(Rows(), 4)] * 2, 2, tmp_path)
+    assert model.optimizer.iterations.numpy() == 4
+    assert [each.name for each in tmp_path.iterdir()] == ["epoch-000000002.weights.h5"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

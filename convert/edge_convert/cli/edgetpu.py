@@ -24,10 +24,11 @@ def edgetpu(
 ) -> None:
     """Compile a bundle's model for the Coral Edge TPU, and add it to the bundle."""
     from edge_agent.errors import UserError
-    from edge_agent.inference.bundle import load_bundle, save_bundle
+    from edge_agent.inference.bundle import check_replaceable, load_bundle, save_bundle
     from edge_convert.edgetpu import assess, run_compiler, with_compiled
 
     loaded = load_bundle(bundle)
+    check_replaceable(out or bundle)
     fit = assess(loaded.model)
     print(fit, flush=True)
     if not fit.on_chip:

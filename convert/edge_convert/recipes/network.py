@@ -2,6 +2,9 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,26 +58,73 @@ class Batches(keras.utils.PyDataset):  # type: ignore[misc]
             self._rng.shuffle(self._order)
 
 
+class _Backup:
+    """A model's weights and optimiser, in a file that is named for the epochs done.
+
+    Keras's ``BackupAndRestore`` writes in place, so a kill could leave a file that it cannot read.
+    """
+
+    def __init__(self, model: Any, folder: Path) -> None:
+        self._model, self._folder = model, folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def _saved(self) -> list[Path]:
+        return sorted(self._folder.glob("epoch-*.weights.h5"))
+
+    def restore(self) -> int:
+        """Returns the epochs done."""
+        self._model.optimizer.build(self._model.trainable_variables)
+        for path in self._saved()[-1:]:
+            # After a power cut, even a renamed file may lack its contents.
+            with suppress(OSError):
+                self._model.load_weights(path)
+                return int(path.name.split(".")[0].removeprefix("epoch-"))
+        return 0
+
+    def save(self, epochs: int) -> None:
+        earlier, path = self._saved(), self._folder / f"epoch-{epochs:09}.weights.h5"
+        self._model.save_weights(partial := self._folder / "partial.weights.h5")
+        partial.replace(path)
+        for each in {*earlier} - {path}:
+            each.unlink()
+
+
 def fit_with_progress(
-    model: Any, training: Batches, validation: Batches, epochs: int, callbacks: list[Any]
+    model: Any,
+    training: Batches,
+    validation: Batches,
+    epochs: int,
+    folder: Path,
+    callbacks: Sequence[Any] = (),
 ) -> None:
-    """``model.fit`` with a bar on stderr, whose last state stays, in a log file too."""
+    """``model.fit``, which goes on from what an interrupted fit has left in ``folder``.
+
+    It draws a bar on stderr, whose last state stays, in a log file too.
+    """
+    backup = _Backup(model, folder)
+    if (done := backup.restore()) >= epochs:
+        return
     with Progress(console=Console(stderr=True), redirect_stdout=False) as progress:
         task = progress.add_task("Training", total=epochs * len(training))
 
-        def show(epoch: int, logs: dict[str, float]) -> None:
+        def end_epoch(epoch: int, logs: dict[str, float]) -> None:
+            if epoch + 1 < epochs:
+                backup.save(epoch + 1)
             text = f"Training: epoch {epoch + 1}, validation loss {logs['val_loss']:.3f}"
             progress.update(task, description=text, completed=(epoch + 1) * len(training))
 
-        shower = keras.callbacks.LambdaCallback(
-            on_epoch_end=show, on_train_batch_end=lambda *_, **__: progress.advance(task)
+        watcher = keras.callbacks.LambdaCallback(
+            on_epoch_end=end_epoch, on_train_batch_end=lambda *_, **__: progress.advance(task)
         )
         model.fit(
             training,
             validation_data=validation,
             epochs=epochs,
+            initial_epoch=done,
             shuffle=False,
             verbose=0,
-            callbacks=[*callbacks, shower],
+            callbacks=[*callbacks, watcher],
         )
         progress.update(task, completed=epochs * len(training))
+    # A callback may have stopped it early, or gone back to its best weights.
+    backup.save(epochs)

@@ -70,13 +70,11 @@ class PaperRecipe(NetworkRecipe):
             epochs = options.epochs or int(enough)
             rate = keras.optimizers.schedules.CosineDecay(rate, epochs * len(batches))
         model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
-        callbacks = [
-            keras.callbacks.BackupAndRestore(job.work_dir / "backup"),
-            keras.callbacks.EarlyStopping(
-                min_delta=2e-3, patience=max(6, 3000 // len(training)), restore_best_weights=True
-            ),
-        ]
-        fit_with_progress(model, batches, Batches(validation, 128), epochs, callbacks)
+        stopping = keras.callbacks.EarlyStopping(
+            min_delta=2e-3, patience=max(6, 3000 // len(training)), restore_best_weights=True
+        )
+        checks = Batches(validation, 128)
+        fit_with_progress(model, batches, checks, epochs, job.work_dir / "backup", [stopping])
         if self._network == "cnn" and (folded := without_batch_norm(model)) is not model:
             return pruned(folded, training, validation)
         return model

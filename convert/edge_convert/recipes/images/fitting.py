@@ -90,12 +90,8 @@ def _fit(
         [len(batches) * schedule.epochs // 2], [rate, rate / 5]
     )
     model.compile(keras.optimizers.Adam(rates), "sparse_categorical_crossentropy")
-    model.optimizer.build(model.trainable_variables)
-    backup = keras.callbacks.BackupAndRestore(
-        schedule.folder / stage, double_checkpoint=True, delete_checkpoint=False
-    )
     checks = Batches(validation, schedule.batch_size)
-    fit_with_progress(model, batches, checks, schedule.epochs, [backup])
+    fit_with_progress(model, batches, checks, schedule.epochs, schedule.folder / stage)
 
 
 class _Vectors:
