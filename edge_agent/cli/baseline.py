@@ -47,12 +47,12 @@ def learn(
 ) -> None:
     """Learn a baseline from a healthy structure's data."""
     from edge_agent.cli.progress import progress_bar
+    from edge_agent.detectors.baseline.file import check_replaceable
     from edge_agent.offline.learn import describe, learn_from_files
     from edge_agent.offline.parallel import Cores
     from edge_agent.offline.processes import usable_cores
 
-    if output.exists() and any(path.exists() and output.samefile(path) for path in files):
-        raise UserError(f"{output} is one of the files to learn from; give -o another name")
+    check_replaceable(output)
     try:
         bands = tuple(
             (float(low), float(high)) for low, high in (b.split("-") for b in exclude or ())
@@ -98,8 +98,10 @@ def export(
     config: options.Config = options.DEFAULT_CONFIG,
 ) -> None:
     """Write what the running gateway has learned to a file."""
+    from edge_agent.detectors.baseline.file import check_replaceable
     from edge_agent.files import replacing
 
+    check_replaceable(output)
     text = _ask(config, "export")
     with replacing(output) as file:
         file.write(text.encode())

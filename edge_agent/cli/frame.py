@@ -29,9 +29,10 @@ def _print_version(wanted: bool) -> None:
 
 def _start_and_end_quickly() -> None:
     """Most of a short command's time goes into its imports."""
-    # They make many objects that stay, so a search for garbage finds none, at the end either.
+    # They make many objects that stay, so a search for garbage finds none.
     gc.set_threshold(50_000, 3, 3)
-    atexit.register(gc.freeze)
+    # Nor need Python take them apart at the end, once the command's own have been freed.
+    atexit.register(settle)
     # The matrices are small and the programs run their own threads, so BLAS threads only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Pydantic would read the entry points of every installed package.
@@ -39,7 +40,7 @@ def _start_and_end_quickly() -> None:
 
 
 def settle() -> None:
-    """For a command that runs for years, once it has loaded what stays for good."""
+    """What is alive now stays for good. A command that runs for years calls it once loaded."""
     gc.collect()
     # Looking through all that in every full collection would delay an alarm.
     gc.freeze()

@@ -1,5 +1,7 @@
 """``edge-agent replay``."""
 
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +13,14 @@ if TYPE_CHECKING:
     from edge_agent.recordings import Selection
 
 app = typer.Typer(add_completion=False)
+
+
+def _print_while_read(line: str) -> None:
+    """A reader such as ``head`` may leave early, and the report must be finished all the same."""
+    try:
+        print(line, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @app.command()
@@ -53,7 +63,8 @@ def replay(
             scheduler=scheduler,
             on_progress=advance,
         )
-        messages = told(played.messages(), print, played.settings.topic_root if as_json else None)
+        say = _print_while_read if report else print
+        messages = told(played.messages(), say, played.settings.topic_root if as_json else None)
         if report:
             from edge_agent.reports.report import write_report
             from edge_agent.store.evidence import is_evidence, read_evidence

@@ -4,15 +4,15 @@ A row holds a window's frequencies in any order, or one of them; rows of one tim
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from edge_agent.detectors.baseline.observation import Observation
 from edge_agent.errors import UserError
+from edge_agent.offline.table_windows import Rows, windows_of
 from edge_agent.quantities import TEMPERATURE, conversion
 from edge_agent.recordings import Selection, dates
 from edge_agent.recordings.clock import Column, is_spreadsheet_date, is_time_name
@@ -23,30 +23,27 @@ from edge_agent.recordings.text.header import Header, named_header
 from edge_agent.recordings.units import seconds_per, split_label
 from edge_agent.signals import Floats
 
-MOST_FREQUENCIES = 64
 _DATED_FROM_S = 6e8
 """The year 1989. No run of hours or seconds that is counted from 0 starts so late."""
 _WORD = r"(?:(?:nat(?:ural)?|eigen|modal)?(?:f|fn|freq|freqs|frequency|frequencies))"
 _FREQUENCY = re.compile(
     rf"(?:mode\d*)?(?:{_WORD}\d*(?:hz)?\d*|hz\d*)|mode\d+|{_WORD}mode\d+(?:hz)?"
 )
-_NOT_A_MODE = re.compile(r"std|sigma|err|sampl|rate|^fs$")
+_OF_A_MEASUREMENT = re.compile(r"std\w*|sigma|err|errors?|sampl\w*|rate|fs")
+"""A word that makes a column tell how something was measured, and not what."""
 _TEMPERATURE = re.compile(r".*temp.*|(?:t|tc)\d*c?|t(?:air|deck|amb\w*|mean)c?")
-_SHORTEST_WINDOW_S = 1.0
 _REPORT = ["time", "kind", "site", "gateway"]
 """How the CSV of our own reports begins."""
 _UNSTATED = Selection()
 
 
-class _Rows(NamedTuple):
-    times_s: Floats
-    frequencies_hz: Floats
-    """(rows, columns)"""
-    temperatures_c: dict[str, Floats]
-
-
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _is_about_measuring(name: str) -> bool:
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    return any(_OF_A_MEASUREMENT.fullmatch(word.lower()) for word in words)
 
 
 def _is_time(name: str) -> bool:
@@ -57,7 +54,7 @@ def _is_time(name: str) -> bool:
 
 def _is_frequency(name: str, unit: str) -> bool:
     if unit:
-        return unit.casefold() == "hz" and not _NOT_A_MODE.search(_plain(name))
+        return unit.casefold() == "hz" and not _is_about_measuring(name)
     return bool(_FREQUENCY.fullmatch(_plain(name)))
 
 
@@ -140,8 +137,15 @@ def _times_s(table: Table, selection: Selection) -> Floats:
             )
         # A count of days or of Unix time has already become UTC seconds.
         return times_s if times_s[0] > _DATED_FROM_S else times_s * (scale or 1)
-    for clock in columns:
-        if dates.is_stamp(first := table.texts(clock)[0]) and not dates.has_date(first):
+    # The time of day may stand beside a bare date, under any heading.
+    for clock in (
+        (*columns, *range(len(table.columns))) if ":" not in table.texts(column)[0] else ()
+    ):
+        if (
+            ":" in (first := table.texts(clock)[0])
+            and dates.is_stamp(first)
+            and not dates.has_date(first)
+        ):
             stamps = zip(table.texts(column), table.texts(clock), strict=True)
             return replace(table, rows=[[" ".join(stamp)] for stamp in stamps]).times_s(0)
     return table.times_s(column)
@@ -159,7 +163,7 @@ def _thermometers(table: Table, selection: Selection, frequencies: list[int]) ->
         for index, column in enumerate(table.columns)
         if index not in frequencies
         and index != _time_columns(table.columns, selection)[0]
-        and not _NOT_A_MODE.search(_plain(column.name))
+        and not _is_about_measuring(column.name)
         and (
             conversion(column.unit).quantity == TEMPERATURE
             or _TEMPERATURE.fullmatch(_plain(column.name))
@@ -200,8 +204,9 @@ def _report(path: Path, selection: Selection) -> Table:
     return replace(table, columns=tuple(map(renamed, table.columns)), rows=rows, lines=lines)
 
 
-def _read(path: Path, selection: Selection) -> _Rows:
+def _read(path: Path, selection: Selection) -> Rows:
     if not (found := _header(path, selection)):
+        table_file(path)  # It says so if the file cannot be read at all.
         raise UserError(f"{path}: has no header with a time and frequencies, such as time,f1,f2")
     if _is_report(found[0].columns):
         table = _report(path, selection)
@@ -219,7 +224,8 @@ def _read(path: Path, selection: Selection) -> _Rows:
             f"{path}: has no column of times, or of frequencies headed f1, f2 and so on"
         )
     thermometers = _thermometers(table, selection, columns)
-    return _Rows(
+    return Rows(
+        path,
         _times_s(table, selection),
         np.transpose([table.numbers(index) for index in columns]),
         {table.columns[index].name: table.numbers(index) for index in thermometers},
@@ -227,40 +233,9 @@ def _read(path: Path, selection: Selection) -> _Rows:
 
 
 def read_frequency_table(
-    paths: Sequence[Path], selection: Selection = _UNSTATED
+    paths: Sequence[Path],
+    selection: Selection = _UNSTATED,
+    note: Callable[[str], None] = lambda words: None,
 ) -> list[tuple[float, Observation]]:
     """Each window's UTC time and what ``BaselineDetector.judge`` takes, in time order."""
-    tables = [_read(path, selection) for path in paths]
-    names = tuple(dict.fromkeys(name for table in tables for name in table.temperatures_c))
-    windows: dict[float, tuple[set[float], Floats]] = {}
-    for path, (times_s, frequencies_hz, by_name) in zip(paths, tables, strict=True):
-        temperatures_c = np.full((len(times_s), len(names)), np.nan)
-        for name, values in by_name.items():
-            temperatures_c[:, names.index(name)] = values
-        rows = zip(times_s.tolist(), frequencies_hz.tolist(), temperatures_c, strict=True)
-        for time_s, row, readings_c in rows:
-            found, before_c = windows.get(time_s, (set(), readings_c))
-            # Programs pad short rows with NaN, 0 or a number such as -9999.
-            found.update(each for each in row if 1e-2 < each < 2e4)
-            if len(found) > MOST_FREQUENCIES:
-                raise UserError(
-                    f"{path}: {dates.iso(time_s)} has over {MOST_FREQUENCIES} frequencies; "
-                    "give each window a time of its own"
-                )
-            windows[time_s] = found, np.where(np.isnan(before_c), readings_c, before_c)
-    ordered = sorted(windows)
-    step_s = float(np.quantile(np.diff(ordered), 0.25)) if len(ordered) > 1 else 3600.0
-    step_s = max(round(step_s), _SHORTEST_WINDOW_S)
-    return [
-        (
-            time_s,
-            Observation(
-                time_s - ordered[0] + step_s,
-                step_s,
-                np.array(sorted(windows[time_s][0])),
-                windows[time_s][1],
-                thermometers=names,
-            ),
-        )
-        for time_s in ordered
-    ]
+    return windows_of([_read(path, selection) for path in paths], note)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+
 from edge_agent.detectors.baseline import learning
 from edge_agent.detectors.baseline.file import Baseline, parse_baseline
 from edge_agent.detectors.baseline.observation import Observation
@@ -71,13 +73,15 @@ def learn_from_files(
         raise UserError("--window must be from 1 to 3600 seconds")
     if max_frequency_hz is not None and not 1 <= max_frequency_hz <= 10_000:
         raise UserError("--max-frequency must be from 1 to 10000 Hz")
-    if not all(len(band) == 2 and 0 <= band[0] < band[1] < 1e6 for band in exclude_hz):
+    if not all(np.shape(band) == (2,) and 0 <= band[0] < band[1] < 1e6 for band in exclude_hz):
         raise UserError(
-            "a band to exclude must rise from one frequency to another, as 1.7-2.3 does"
+            "each band to exclude must rise from one frequency to another, as 1.7-2.3 does"
         )
     tables = [path for path in paths if is_frequency_table(path, selection)]
     if len(tables) == len(paths):
-        return _learned([row for _, row in read_frequency_table(paths, selection)], exclude_hz, [])
+        notes: list[str] = []
+        rows = read_frequency_table(paths, selection, notes.append)
+        return _learned([row for _, row in rows], exclude_hz, notes)
     if tables:
         raise UserError(
             f"{tables[0]} is a table of frequencies; give tables or recordings, not both"

@@ -59,7 +59,7 @@ class Modes(Sequence[FoundMode]):
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
         mode = self.found.modes[index]
-        shape = np.copysign(abs(mode.shape), mode.shape.real)
+        shape = _signed(mode)
         error_hz = self._errors_hz[index]
         return FoundMode(mode.frequency_hz, mode.damping_ratio, shape, mode.shape, error_hz)
 
@@ -106,9 +106,13 @@ class Modes(Sequence[FoundMode]):
         return "\n".join(lines)
 
 
-def real_shape(mode: Mode) -> list[float]:
+def _signed(mode: Mode) -> Floats:
     """Each channel's amplitude, negative where it moves against the largest."""
-    return [round(each, 4) for each in np.copysign(abs(mode.shape), mode.shape.real).tolist()]
+    return np.asarray(np.copysign(abs(mode.shape), mode.shape.real))
+
+
+def real_shape(mode: Mode) -> list[float]:
+    return [round(each, 4) for each in _signed(mode).tolist()]
 
 
 def _most_s(channels: int, sample_rate_hz: float) -> float:
@@ -116,8 +120,10 @@ def _most_s(channels: int, sample_rate_hz: float) -> float:
 
 
 @one_thread()
-def identify_modes(recording: Recording) -> Modes:
+def identify_modes(recording: Recording | Path | str) -> Modes:
     """Identify up to an hour of the recording's longest unbroken stretch."""
+    if not isinstance(recording, Recording):
+        return modes_of_files([Path(recording)], Selection())
     if not recording.vibration:
         names = listed([channel.name for channel in recording.channels])
         raise UserError(f"{recording.name}: has no vibration channel; choose some from {names}")

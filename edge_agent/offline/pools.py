@@ -4,6 +4,7 @@ Threads would not do, since much of the work is too fine-grained for them to sha
 """
 
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
@@ -161,6 +162,8 @@ def cluster(recipe: Recipe, address: str) -> Iterator[Pool]:
         get_address_host_port(address)
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
     with client:
+        if not explained()(client.nthreads)():
+            print(f"note: the cluster at {address} has no worker yet; waiting", file=sys.stderr)
         # As a task's result it is made again if the workers that hold it die.
         shared = client.submit(_Opaque(_Opaque(recipe)).opened, pure=False)
 

@@ -54,6 +54,8 @@ def replay(
     learned = baseline if isinstance(baseline, Baseline) else None
     files = {"model": model, "baseline": baseline}
     changes: dict[str, object] = {k: Path(v) for k, v in files.items() if isinstance(v, Path | str)}
+    if baseline is not None:
+        changes["modes"] = settings.modes.model_copy(update={"enabled": True})
     # A running gateway holds the Edge TPU.
     changes["accelerator"] = AcceleratorSettings(runtime=settings.accelerator.runtime)
     return Replay(
@@ -182,11 +184,12 @@ class Replay:
                 f"{self._paths[0]} holds frequencies, and a model needs signals; "
                 "leave the model out, or give recordings"
             )
-        detector = BaselineDetector(
-            table.baseline, None, self.settings.modes, self.settings.structure
-        )
-        rows = read_frequency_table(self._paths, self._selection)
+        rows = read_frequency_table(self._paths, self._selection, self.notes.append)
+        modes = self.settings.modes.model_copy(update={"window_s": rows[0][1].duration_s})
+        detector = BaselineDetector(table.baseline, None, modes, self.settings.structure)
         layout = Layout((), detector.spec.sample_rate_hz)
+        if self.settings.limits:
+            self.notes.append("the settings' limits were not watched, as they need recordings")
         pipeline = Pipeline(layout, self.settings, [detector], assessments=True)
         for index, (time_s, row) in enumerate(rows):
             yield from pipeline.apply(Measured(Moment(time_s, row.elapsed_s), detector, row))

@@ -1,6 +1,6 @@
 """What a user states about files, and how names are matched."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,12 @@ class Selection:
     quantities: Sequence[Quantity] = field(default=QUANTITIES, hash=False, repr=False)
 
     def __post_init__(self) -> None:
+        # A script may give one name, a list of them, or a mapping of units.
+        for field_name in ("channels", "temperatures", "slow"):
+            if (names := getattr(self, field_name)) is not None:
+                vars(self)[field_name] = (names,) if isinstance(names, str) else tuple(names)
+        if isinstance(units := vars(self)["units"], Mapping):
+            vars(self)["units"] = tuple(units.items())
         if self.sample_rate_hz is not None and not 0 < self.sample_rate_hz <= MAX_RATE_HZ:
             raise UserError(f"the sample rate must be above 0 and at most {MAX_RATE_HZ:g} Hz")
         if self.date_order not in (None, *ORDERS):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -98,20 +98,17 @@ def read(
     The keywords are the commands' options. ``start_s`` and ``end_s`` choose a part, in seconds from
     the start. Raises ``UserError`` for a file that is declined, and warns of any data that is lost.
     """
-
-    def names(given: Sequence[str] | None) -> tuple[str, ...] | None:
-        return None if given is None else (given,) if isinstance(given, str) else tuple(given)
-
     paths = listed_paths(path)
-    selection = Selection(
+    given: Any = (
         sample_rate_hz,
-        names(channels),
-        names(temperatures),
+        channels,
+        temperatures,
         time_column,
         date_order,
-        tuple((units or {}).items()),
+        units or {},
         timezone,
     )
+    selection = Selection(*given)
     playlist = Playlist(paths, selection, purpose="all")
     recording = gathered(paths[0].name, playlist, playlist.blocks(start_s, end_s))
     for problem in recording.problems:

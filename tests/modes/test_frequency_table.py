@@ -103,3 +103,53 @@ def test_thermometers_are_matched_by_name(tmp_path):
         (43200, [11, 21]),
     ]
     assert rows[0][1].thermometers == ("T_deck", "T_air")
+
+
+def hourly(path, header, row, count=48):
+    rows = (
+        row.format(day=1 + hour // 24, hour=hour % 24, hz=4 + hour / 1e3) for hour in range(count)
+    )
+    path.write_text("\n".join([header, *rows]))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Datum;Uhrzeit;Temperatur;f1;f2", "0{day}.05.2024;{hour:02}:00;10;{hz};9"),
+        ("time,temperature,f1 [Hz],f2 [Hz]", "2024-05-0{day} {hour:02}:00,10,{hz},9"),
+        (
+            "time,Temp west deck [°C],1st deck bending [Hz],Pier right [Hz],f1Std [Hz]",
+            "2024-05-0{day} {hour:02}:00,10,{hz},9,0.02",
+        ),
+    ],
+)
+def test_each_row_is_a_window_with_all_its_columns(header, row, tmp_path):
+    rows = read_frequency_table([hourly(tmp_path / "a.csv", header, row)])
+    assert [list(each.frequencies_hz) for _, each in rows] == [[4 + n / 1e3, 9] for n in range(48)]
+    assert all(list(each.temperatures_c) == [10] for _, each in rows)
+
+
+def test_windows_that_share_a_time_are_never_pooled(tmp_path):
+    """The one's healthy frequencies would hide the other's. Other modes may still be added."""
+    by_day = hourly(tmp_path / "a.csv", "date,hour,f1,f2", "2024-05-0{day},{hour},{hz},9")
+    with pytest.raises(UserError, match="a second time"):
+        read_frequency_table([by_day])
+    first, lower, other = (
+        hourly(tmp_path / f"{n}.csv", "hour,f1", f"{{hour}},{hz}", 24)
+        for n, hz in enumerate((4, 3.8, 9))
+    )
+    with pytest.raises(UserError, match="a second time"):
+        read_frequency_table([first, lower])
+    assert list(read_frequency_table([first, other, first])[0][1].frequencies_hz) == [4, 9]
+
+
+def test_a_repeated_hour_and_a_failed_thermometer_are_noted(tmp_path):
+    path = hourly(tmp_path / "a.csv", "time,T1,f1,f2", "2024-05-0{day} {hour:02}:00,10,{hz},9")
+    more = "\n2024-05-02 23:00,10,3.9,8.9\n2024-05-03 00:00,85.0,4,9\n2024-05-03 01:00,-99.9,4,9"
+    path.write_text(path.read_text() + more)
+    rows = read_frequency_table([path], note=(notes := []).append)
+    assert list(rows[47][1].frequencies_hz) == [4 + 47 / 1e3, 9]
+    assert np.isnan([each.temperatures_c for _, each in rows[48:]]).all()
+    assert "took 2 of the readings of T1" in notes[0]
+    assert "left out 1 such rows" in notes[1]

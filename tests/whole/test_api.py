@@ -72,3 +72,8 @@ def test_the_callers_threads_are_its_own():
     """
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
     assert run([sys.executable, "-c", code], env=environment).stdout == "[(1, 2), (1, 2)]\n"
+
+
+def test_a_selection_takes_what_a_script_would_give():
+    plain = edge_agent.Selection(channels=("A1",), temperatures=("a", "b"), units=(("a", "K"),))
+    assert edge_agent.Selection(channels="A1", temperatures=["a", "b"], units={"a": "K"}) == plain

@@ -1,6 +1,7 @@
 import json
 import zipfile
 
+import numpy as np
 import pytest
 
 from edge_agent import replay
@@ -117,3 +118,9 @@ def test_a_full_folder_keeps_the_evidence_of_damage(evidence, tmp_path):
     (tmp_path / "outside.zip").touch()
     with pytest.raises(UserError, match="no evidence"):
         folder.find("../outside")
+
+
+def test_a_replay_that_resamples_ends_quietly(tmp_path):
+    """The resampler's library complains at exit of any stream that was not freed."""
+    np.save(path := tmp_path / "a.npy", np.random.default_rng(0).normal(size=(130_000, 2)))
+    assert "leak" not in run(AGENT, "replay", path, "--sample-rate", 200).stderr

@@ -154,7 +154,7 @@ class BaselineDetector:
         baseline.monitor.accept()
         baseline.shapes.relearn()
         baseline.tracks.excuse()
-        watch.note = f"accepted as the new normal: {argument}"
+        watch.note, watch.unwatched = f"accepted as the new normal: {argument}", None
         return (
             f"Accepted the present modes as normal ({argument}). An open alarm still needs a reset."
         )
@@ -219,7 +219,7 @@ def _refuse_beyond(baseline: Baseline, rate_hz: float) -> None:
 
 def _spec(baseline: Baseline | None, layout: Layout | None, settings: ModeSettings) -> WindowSpec:
     if layout is None:
-        return WindowSpec((), 1 / (baseline.window_s if baseline else settings.window_s), 1)
+        return WindowSpec((), 1 / settings.window_s, 1)
     if baseline is None:
         return modal_spec(layout, settings.window_s, settings.max_frequency_hz)
     _refuse_beyond(baseline, layout.sample_rate_hz)

@@ -18,7 +18,7 @@ from edge_agent.features.dlm.changes import ChangeTest
 from edge_agent.features.dlm.monitor import Monitor
 from edge_agent.features.dlm.stored import Stored, same_shapes
 from edge_agent.features.dlm.weather import HOUR_S, MOST_THERMOMETERS
-from edge_agent.files import replacing
+from edge_agent.files import refuse_foreign, replacing
 
 VERSION = 2
 MOST_TRACKS = 16
@@ -94,6 +94,10 @@ class Baseline(Stored):
         """Write it whole or not at all."""
         with replacing(Path(path)) as file:
             file.write(self.text().encode())
+
+
+def check_replaceable(path: Path) -> None:
+    refuse_foreign(path, "baseline", ".json", b"edge-agent baseline")
 
 
 def digest_of(*basis: object) -> str:

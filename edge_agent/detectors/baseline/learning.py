@@ -13,7 +13,7 @@ from edge_agent.detectors.baseline.watch import follow
 from edge_agent.errors import UserError
 from edge_agent.features.dlm.monitor import Monitor
 from edge_agent.features.dlm.scatter import PRIORS, variances_of
-from edge_agent.features.dlm.weather import DAY_S, LONG_GAP_S, MOST_THERMOMETERS
+from edge_agent.features.dlm.weather import DAY_S, LONG_GAP_S, MOST_THERMOMETERS, are_readings
 from edge_agent.features.modes.tracking import find_tracks
 from edge_agent.signals import Floats, Mask
 
@@ -179,7 +179,7 @@ def learn_baseline(observations: Sequence[Observation], stride: int = 1) -> Base
     counts: Counter[str] = Counter()
     for each in observations:
         counts.update(
-            dict(zip(each.thermometer_names, 1 * (abs(each.temperatures_c) < 100), strict=True))
+            dict(zip(each.thermometer_names, 1 * are_readings(each.temperatures_c), strict=True))
         )
     enough = max(FEWEST_WINDOWS, len(observations) / 3)
     names = tuple(name for name, count in counts.items() if count >= enough)

@@ -1,6 +1,7 @@
 """Judging one observation after another against a baseline, which goes on learning."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,14 @@ from edge_agent.detectors.contract import BaselineView, Concern, Finding, Standi
 from edge_agent.features.dlm.changes import QUEUE
 from edge_agent.features.dlm.regression import Forecast
 from edge_agent.features.dlm.stored import Stored
-from edge_agent.features.dlm.weather import DAY_S, HOUR_S, LONG_GAP_S, MOST_THERMOMETERS
+from edge_agent.features.dlm.unwatched import UNWATCHED_S, Unwatched
+from edge_agent.features.dlm.weather import (
+    DAY_S,
+    HOUR_S,
+    LONG_GAP_S,
+    MOST_THERMOMETERS,
+    are_readings,
+)
 from edge_agent.features.modes.tracking import Indices
 from edge_agent.messages import Condition
 from edge_agent.signals import Floats, Mask
@@ -76,6 +84,7 @@ class Watch(Stored):
     """The age of the change when it was last located, and where."""
     renaming: str = ""
     renaming_s: float = 0.0
+    unwatched: Unwatched | None = None
 
     def judge(self, observation: Observation, structure: StructureSettings) -> Finding:
         baseline, monitor, elapsed_s = self.baseline, self.baseline.monitor, observation.elapsed_s
@@ -83,6 +92,8 @@ class Watch(Stored):
         passed_s, self.last_s = passed_s if passed_s > 0 else observation.duration_s, elapsed_s
         self.renaming_s = max(self.renaming_s - observation.duration_s, 0)
         present, observation = observation.thermometer_names, self._fitted(observation)
+        if passed_s >= UNWATCHED_S and not self.unwatched:
+            self.unwatched = Unwatched.since(monitor)
         step = follow(baseline, observation, passed_s)
         forecast, temperature_c = step.forecast, step.forecast.weather.temperature_c
         monitor.take(forecast, step.values)
@@ -126,13 +137,13 @@ class Watch(Stored):
     def _fitted(self, observation: Observation) -> Observation:
         """With its sensors in the baseline's order, after taking up any that are new or renamed."""
         baseline, present = self.baseline, observation.thermometer_names
-        before = baseline.temperatures
+        before, reading = baseline.temperatures, are_readings(observation.temperatures_c)
         baseline.temperatures = after = renamed(before, present)
         if after != before and before != unnamed(len(before)) and observation.thermometers:
             self.renaming, self.renaming_s = wording.renaming(before, after), DAY_S
         if observation.thermometers and {*after} <= {*present}:
-            for name, reading_c in zip(present, observation.temperatures_c, strict=True):
-                if name not in after and abs(reading_c) < 100 and len(after) < MOST_THERMOMETERS:
+            for name in compress(present, reading):
+                if name not in after and len(after) < MOST_THERMOMETERS:
                     baseline.temperatures = after = (*after, name)
                     baseline.monitor.add_thermometer()
         if observation.channels != baseline.channels:
@@ -141,7 +152,7 @@ class Watch(Stored):
             baseline.channels = tuple(dict.fromkeys(baseline.channels + observation.channels))
             baseline.shapes.widen(len(baseline.channels))
         fitted = observation.without(baseline.exclude_hz).arranged(after, baseline.channels)
-        others_c = observation.temperatures_c[np.abs(observation.temperatures_c) < 100]
+        others_c = observation.temperatures_c[reading]
         if after and len(others_c) and not {*after} & {*present}:
             # None of its own is left, so the mean of those that there are stands in.
             usual_c = baseline.monitor.thermometers.usual_c
@@ -176,6 +187,7 @@ class Watch(Stored):
         self, step: Step, anomaly: Concern | None, declined: str | None
     ) -> tuple[Condition, Standing, str]:
         baseline, forecast = self.baseline, step.forecast
+        fallen = self._fallen_unwatched(step)
         if anomaly and not anomaly.passed:
             return "unknown" if declined else "damaged", "suspect", anomaly.explanation
         errors = step.values - forecast.expected
@@ -191,6 +203,8 @@ class Watch(Stored):
             plain = baseline.monitor.score >= 1 and far.sum() != 1
             condition: Condition = "damaged" if plain and not declined else "unknown"
             return condition, "suspect", declined or f"the modes are off their baseline: {moved}"
+        if fallen:
+            return "unknown", "suspect", wording.fallen_unwatched(fallen)
         if (change := baseline.monitor.change) and change.unconfirmed and not change.calm:
             return "unknown", "suspect", "the change whose alarm was reset may still be there"
         overdue = baseline.tracks.overdue
@@ -202,6 +216,14 @@ class Watch(Stored):
         if self._blind:
             reason += f", but {wording.blind(baseline)}"
         return "unknown" if declined else "healthy", "healthy", reason
+
+    def _fallen_unwatched(self, step: Step) -> float:
+        if not self.unwatched:
+            return 0.0
+        fallen = self.unwatched.weigh(self.baseline.monitor, step.forecast, step.values)
+        if self.unwatched.settled:
+            self.unwatched = None
+        return fallen
 
     @property
     def _blind(self) -> bool:

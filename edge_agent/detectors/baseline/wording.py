@@ -59,6 +59,13 @@ def blind(baseline: Baseline) -> str:
     return f"with no thermometer it would miss a loss of under {least:.0f}%, and a larger slow one"
 
 
+def fallen_unwatched(per_cent: float) -> str:
+    return (
+        f"the modes are up to {-np.expm1(-per_cent / 100):.0%} lower than when they were last "
+        "watched, and with no thermometer that may be heat or damage"
+    )
+
+
 def renaming(before: Sequence[str], after: Sequence[str]) -> str:
     pairs = (f"{new} for {old}" for old, new in zip(before, after, strict=True) if old != new)
     return (

@@ -155,6 +155,11 @@ class Regression(Stored):
         self.covariances -= gains[:, :, None] * spread[:, None]
 
     @property
+    def residuals(self) -> Floats:
+        """(series,) How far each is from what the weights give, apart from any change."""
+        return np.asarray(self.means[:, _RESIDUALS].sum(axis=1))
+
+    @property
     def change(self) -> tuple[Floats, Floats]:
         """Its size in each series, and the variance of that."""
         return self.means[:, CHANGE].copy(), self.covariances[:, CHANGE, CHANGE]

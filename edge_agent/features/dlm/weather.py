@@ -68,6 +68,11 @@ class Weather(NamedTuple):
     """Only one thermometer has a reading."""
 
 
+def are_readings(values_c: Floats) -> Mask:
+    """Neither NaN nor a temperature that no structure has."""
+    return np.abs(values_c) < 100
+
+
 def _ice(below_c: Floats) -> Floats:
     """Ice stiffens fastest in the first degrees of frost."""
     return np.tanh(np.maximum(below_c, 0) / 6)
@@ -151,7 +156,7 @@ class Thermometers(Stored):
         """``readings_c`` has NaN where a thermometer has no reading."""
         if not self.in_mean:
             return Weather(np.full(1, LEVEL), np.zeros(1), np.zeros((OFFSETS, 1)), None)
-        good = np.abs(readings_c) < 100
+        good = are_readings(readings_c)
         count, error_c, missed = np.count_nonzero(good), 0.0, 0.0
         before_c = self.readings_c[: self.in_mean].sum() / self.in_mean
         self.missed_s += passed_s

@@ -58,8 +58,8 @@ def named_header(
     """For a table that is known by its headings, and may hold no numbers."""
     for at, line in enumerate(lines[:200]):
         for separator in SEPARATORS:
-            # Where a line has another separator, its spaces lie inside the cells.
-            parted = separator == " " and re.search(r"[;,|\t]", line)
+            # A line with another separator is not one cell, and its spaces lie inside the cells.
+            parted = (separator == " " or separator not in line) and re.search(r"[;,|\t]", line)
             if not parted and is_header(names := split(line, separator)):
                 under = split("".join(lines[at + 1 : at + 2]), separator)
                 words = all(kind_of(cell, ".") in WORDS for cell in under)
