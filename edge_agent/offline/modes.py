@@ -127,13 +127,15 @@ def identify_modes(recording: Recording | Path | str) -> Modes:
     if not recording.vibration:
         names = listed([channel.name for channel in recording.channels])
         raise UserError(f"{recording.name}: has no vibration channel; choose some from {names}")
-    stretch = max(recording.stretches, key=lambda each: each.duration_s)
-    rate_hz, most_s = stretch.sample_rate_hz, _most_s(len(stretch.samples), stretch.sample_rate_hz)
-    samples = stretch.samples[:, : round(most_s * rate_hz)].copy()
+    first, stop, _, rate_hz = max(recording.stretches, key=lambda each: each.stop - each.first)
+    channels = recording.channels[: len(recording.vibration)]
+    most_s = _most_s(len(channels), rate_hz)
+    end = min(stop, first + round(most_s * rate_hz))
+    samples = np.array([channel.values[first:end] for channel in channels], np.float32)
     notes, unusable = [*recording.notes, *recording.problems], []
     if len(recording.stretches) > 1:
         notes.append("the recording has gaps; its longest unbroken stretch was used")
-    if samples.shape != stretch.samples.shape:
+    if end < stop:
         notes.append(f"only {most_s:.0f} s were used; choose another part with --start")
     for name, channel in zip(recording.vibration, samples, strict=True):
         missing = ~np.isfinite(channel)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,15 @@ class RecordedChannel:
     """(n,) Seconds from the recording's start, gaps included."""
 
 
+class Unbroken(NamedTuple):
+    """The vibration between two gaps: its bounds in each channel's values, and its timing."""
+
+    first: int
+    stop: int
+    start_s: float
+    sample_rate_hz: float
+
+
 @dataclass(frozen=True, eq=False)
 class Recording:
     """The channels of one file or of several. ``recording["deck"]`` gives one by its name."""
@@ -47,8 +56,7 @@ class Recording:
     channels: tuple[RecordedChannel, ...]
     vibration: tuple[str, ...]
     """The names of the first channels, which are the vibration and share their times."""
-    stretches: tuple[Block, ...] = field(repr=False)
-    """The vibration between its gaps."""
+    stretches: tuple[Unbroken, ...] = field(repr=False)
     notes: tuple[str, ...]
     """What was assumed, mended or set aside."""
     problems: tuple[str, ...]
@@ -118,50 +126,49 @@ def read(
 
 def gathered(name: str, playlist: Playlist, blocks: Iterable[Block]) -> Recording:
     """Some of a playlist's blocks as one recording."""
-    parts, layout = list(blocks), playlist.layout
-    if not parts:
+    layout, stretches = playlist.layout, list[Unbroken]()
+    # A bytearray grows in place, where joining the blocks would hold all the samples twice.
+    rows = [bytearray() for _ in layout.channels]
+    readings: list[list[tuple[Floats, Floats]]] = [[] for _ in layout.slow]
+    zero_s, count = 0.0, 0
+    for block in blocks:
+        zero_s = zero_s if stretches else block.time_s
+        if not stretches or block.gap_s is not None:
+            stretches.append(Unbroken(count, count, block.time_s - zero_s, block.sample_rate_hz))
+        for row, samples in zip(rows, block.samples, strict=True):
+            row += np.ascontiguousarray(samples, np.float32).data
+        count += block.samples.shape[1] if rows else 0
+        stretches[-1] = stretches[-1]._replace(stop=count)
+        for own, each in zip(readings, block.readings, strict=True):
+            own.append((each.offsets_s + (block.time_s - zero_s), each.values))
+    if not stretches:
         raise UserError(next(iter(playlist.problems), f"{name}: has no samples in that time"))
-    zero_s = parts[0].time_s
-    samples = np.hstack([block.samples for block in parts])
-    firsts = np.cumsum([0, *(block.samples.shape[1] for block in parts)])
-    opening = [at for at, block in enumerate(parts) if not at or block.gap_s is not None]
-    stretches = tuple(
-        Block(
-            samples[:, firsts[at] : firsts[end]],
-            parts[at].sample_rate_hz,
-            parts[at].time_s,
-            parts[at].gap_s,
-        )
-        for at, end in zip(opening, [*opening[1:], len(parts)], strict=True)
-    )
-    times_s = np.concatenate(
-        [
-            each.time_s
-            - zero_s
-            + np.arange(each.samples.shape[1] * len(samples[:1])) / each.sample_rate_hz
-            for each in stretches
-        ]
-    )
+    times_s = np.arange(count, dtype=np.float64)
+    for first, stop, start_s, rate_hz in stretches:
+        own_s = times_s[first:stop]
+        own_s -= first
+        own_s /= rate_hz
+        own_s += start_s
 
     def started(times_s: Floats) -> datetime | None:
         dated = playlist.dated and len(times_s)
         return datetime.fromtimestamp(zero_s + times_s[0], UTC) if dated else None
 
+    vibration = [np.frombuffer(row, np.float32) for row in rows]
     found = [
         RecordedChannel(
             c.name, c.unit, c.quantity, layout.sample_rate_hz, started(times_s), row, times_s
         )
-        for c, row in zip(layout.channels, samples, strict=True)
+        for c, row in zip(layout.channels, vibration, strict=True)
     ]
-    for row, each in enumerate(layout.slow):
-        own_s = np.concatenate([b.readings[row].offsets_s + (b.time_s - zero_s) for b in parts])
-        values = np.concatenate([block.readings[row].values for block in parts])
+    for slow, own in zip(layout.slow, readings, strict=True):
+        own_s, values = map(np.concatenate, zip(*own, strict=True))
         # After a gap, the last reading from before it comes again.
         fresh = np.abs(np.diff(own_s, prepend=-np.inf)) > 1e-6
         own_s, values = own_s[fresh], values[fresh]
         found.append(
             RecordedChannel(
-                each.name, each.unit, each.quantity, each.rate_hz, started(own_s), values, own_s
+                slow.name, slow.unit, slow.quantity, slow.rate_hz, started(own_s), values, own_s
             )
         )
     return Recording(
@@ -169,7 +176,7 @@ def gathered(name: str, playlist: Playlist, blocks: Iterable[Block]) -> Recordin
         started(np.zeros(1)),
         tuple(found),
         layout.names,
-        stretches,
+        tuple(stretches),
         tuple(playlist.notes),
         tuple(playlist.problems),
     )
