@@ -32,19 +32,26 @@ def _start_and_end_quickly() -> None:
     # They make many objects that stay, so a search for garbage finds none.
     gc.set_threshold(50_000, 3, 3)
     # Nor need Python take them apart at the end, once the command's own have been freed.
-    atexit.register(settle)
+    atexit.register(_freeze)
     # The matrices are small and the programs run their own threads, so BLAS threads only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Pydantic would read the entry points of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
 
 
-def settle() -> None:
-    """What is alive now stays for good. A command that runs for years calls it once loaded."""
+def _freeze() -> None:
+    """What is alive now stays for good, and no later search for garbage looks at it."""
     gc.collect()
-    # Looking through all that in every full collection would delay an alarm.
     gc.freeze()
+
+
+def settle() -> None:
+    """A command that runs for years calls this once it is loaded."""
+    # Looking through all the imports in every full collection would delay an alarm.
+    _freeze()
     gc.set_threshold(*_USUAL_THRESHOLDS)
+    # What it builds next is still in use at the end, and must then be freed in the usual way.
+    atexit.unregister(_freeze)
 
 
 def run_program(name: str, summary: str, package: str, commands: Sequence[str]) -> None:

@@ -241,3 +241,9 @@ def test_a_start_that_cannot_work_is_one_clear_error(tmp_path):
         config = write_config(tmp_path, free_port(), source=girder(), **sections)
         with pytest.raises(UserError, match=words), Gateway(config):
             pass
+
+
+def test_a_service_that_resamples_ends_quietly(tmp_path, broker):
+    """The resampler's library complains at exit of any stream that was not freed."""
+    config = write_config(tmp_path, broker.port, source=girder(duration_s=5))
+    assert "leak" not in run(AGENT, "run", "-c", config).stderr
