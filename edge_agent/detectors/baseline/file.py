@@ -61,16 +61,10 @@ class Baseline(Stored):
             same_shapes(self.monitor, monitor)
             and same_shapes(self.tracks, Tracks.blank(each, np.append(each, 1), 0))
             and same_shapes(self.shapes, Shapes.blank(len(each), channels))
-            and sorted(self.shapes.places)
-            == list(range(channels))
-            == list(range(len(self.shapes.signs)))
-            and self.monitor.regression.scatter.variances[0].min() > 0
-            and self.monitor.regression.scatter.variances.min() >= 0
-            and np.einsum("css->cs", self.monitor.regression.scatter.together).min() >= 0
+            and len(self.shapes.places) == channels
             and bool(self.temperatures)
             <= self.monitor.thermometers.in_mean
             <= len(self.temperatures)
-            and (channels or not self.shapes.odd_windows)
         ):
             raise ValueError("its tables do not fit together")
         return self

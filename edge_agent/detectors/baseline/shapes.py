@@ -6,7 +6,7 @@ Shapes are real and of length 1, with 0 at a channel that has no value.
 from typing import Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from edge_agent.features.dlm.stored import Array, Stored
 from edge_agent.features.modes import Complexes
@@ -92,6 +92,14 @@ class Shapes(Stored):
     odd_s: float = 0.0
     odd_modes: list[int] = Field(default_factory=list)
     odd_channel: int = 0
+
+    @model_validator(mode="after")
+    def _has_each_channel_once(self) -> Self:
+        if sorted(self.places) != list(range(len(self.signs))):
+            raise ValueError("expected a place and a sign for each channel")
+        if self.odd_windows and not self.places:
+            raise ValueError("expected no odd shapes, as there is no channel")
+        return self
 
     @classmethod
     def blank(cls, modes: int, channels: int) -> Self:

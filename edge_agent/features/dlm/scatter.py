@@ -8,6 +8,7 @@ and adaptive Kalman filtering, 1970). Frost and the lack of a thermometer each a
 from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 
 from edge_agent.features.dlm.stored import Array, Stored
 from edge_agent.features.dlm.weather import DAY_S, HOUR_S
@@ -52,6 +53,14 @@ class Scatter(Stored):
     """(conditions,)"""
     runs: Array
     """(horizons, series) Running sums of standardised innovations: of variance 1 if white."""
+
+    @model_validator(mode="after")
+    def _are_variances(self) -> Self:
+        if not self.variances[ALWAYS].min() > 0 or self.variances.min() < 0:
+            raise ValueError("expected variances above 0")
+        if np.einsum("css->cs", self.together).min() < 0:
+            raise ValueError("expected covariances")
+        return self
 
     @classmethod
     def prior(cls, variances: Floats) -> Self:
