@@ -5,6 +5,7 @@ python -m benchmarks.commands [--release FOLDER] [--keep FOLDER] [--only PATTERN
 With ``--release``, a checkout of 0.1.0 runs each command in turn with this one, and the targets are
 ratios to it. It had no Python API, so the API is set beside its command for the same job. Work on
 one core is compared by CPU time, and work on every core by the clock. All the data is simulated.
+0.1.0 needs pysimdjson to read CSV: ``pip install --target FOLDER pysimdjson``.
 """
 
 import argparse
