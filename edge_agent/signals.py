@@ -16,6 +16,8 @@ Mask = NDArray[np.bool_]
 
 CALIBRATION = 0.025
 """A smaller change of rate is a better measurement of the same clock, and no break in the data."""
+MOST_TURNS = 2.5
+"""A reading lasts for so many of its intervals, so that one may be missed and the next be late."""
 _ROUNDING_S = 1e-6
 """A reading that was taken with a sample stays with it, whichever way its time was rounded."""
 
@@ -42,7 +44,7 @@ class Channel:
         ``interval_s`` is the time since the one before, which a retry may have made short.
         """
         turn_s = max(interval_s, 1 / self.rate_hz if self.rate_hz else 0.0)
-        return min(max(2.5 * turn_s, 600.0), 7200.0)
+        return min(max(MOST_TURNS * turn_s, 600.0), 7200.0)
 
 
 def thermometers(*names: str) -> tuple[Channel, ...]:

@@ -133,16 +133,20 @@ class StateKeeper:
         for view in views.values():
             if view.standing == "suspect":
                 return _Decision("unknown", "suspect", view.reason)
-        vouching = [view for each, view in views.items() if each.vouches]
+        vouching = {each: view for each, view in views.items() if each.vouches}
         if not vouching:
             learning = [view.reason for view in self._views.values() if view.standing == "learning"]
             if any(not each.armed for each in self._detectors):
                 return _Decision("learning", "", "; ".join(learning) or "no detector is armed yet")
             return _Decision("unknown", _UNVOUCHED, _UNVOUCHED)
-        if healthy := [view for view in vouching if view.standing == "healthy"]:
+        healthy = [each for each, view in vouching.items() if view.standing == "healthy"]
+        # Detectors of one source stand in for each other, but each source shows another part.
+        shown = {self._detectors[each] for each in healthy}
+        lacking = [view for each, view in vouching.items() if self._detectors[each] not in shown]
+        if not lacking:
             checked = (view.reason for view in views.values() if view.standing == "healthy")
-            return _Decision("healthy", "", "; ".join(checked), healthy[0].label)
-        reason = "; ".join(dict.fromkeys(view.reason for view in vouching))
+            return _Decision("healthy", "", "; ".join(checked), vouching[healthy[0]].label)
+        reason = "; ".join(dict.fromkeys(view.reason for view in lacking))
         return _Decision("unknown", _WAITING if reason == _WAITING else "undecided", reason)
 
     def update(self) -> list[State]:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -205,3 +206,68 @@ def test_a_limit_that_was_passed_keeps_the_value_that_passed_it():
     alarm = Bearing().read([10] * 100, [70] * 200, [20] * 2000).of("alarm")[-1]
     assert alarm.explanation.startswith("bearing reached 70 mm, above its critical limit of 60 mm")
     assert alarm.passed
+
+
+def test_an_alarm_follows_the_reading_to_its_peak():
+    """To within a deadband, and without calling again for so little."""
+    gateway = Bearing(alarms={"escalate_after_s": 1e6}).read(np.linspace(30, 58, 3000), [58] * 900)
+    assert 57 <= float(gateway.of("alarm")[-1].explanation.split()[2]) <= 58
+    assert {event for event, _ in gateway.events} == {"raised", "updated"}
+
+
+def test_another_limit_calls_while_a_critical_one_awaits_its_reset():
+    """Its end does not call, and passing the critical limit again does, even straight from it."""
+    gateway = Bearing(ABOVE | {"below": {"major": -30}}).read([65] * 60, [10] * 200, [-50] * 60)
+    assert gateway.events[-1] == ("escalated", "critical")
+    assert gateway.of("alarm")[-1].explanation.startswith("bearing reached -50 mm, below its major")
+    assert gateway.read([10] * 200).events[-1] == ("updated", "critical")
+    calls = gateway.read([45] * 60).events.count(("escalated", "critical"))
+    assert gateway.read([61] * 60).events.count(("escalated", "critical")) == calls + 1
+
+
+@pytest.mark.parametrize("interval_s", [600, 3600, 6 * 3600, 12 * 3600])
+def test_a_slow_logger_is_healthy_until_a_reading_awaits_its_confirmation(interval_s):
+    gateway = Bearing(rate_hz=1 / interval_s).read([10] * 30)
+    assert [state.condition for state in gateway.of("state")] == ["unknown", "healthy"]
+    assert gateway.read([95]).state.reason == "may be beyond a limit: bearing"
+    assert gateway.read([10]).state.condition == "healthy"
+    assert gateway.of("alarm") == []
+
+
+@pytest.mark.parametrize("interval_s", [5, 600, 2700, 3599, 3601])
+def test_a_step_just_over_a_rate_limit_is_found_at_any_interval(interval_s):
+    before, after = ([value] * max(4, 8000 // interval_s) for value in (10, 15.5))
+    gateway = Bearing({"change_per_h": {"major": 5}}, 1 / interval_s).read(before, after)
+    assert gateway.events[0] == ("raised", "major")
+
+
+def test_a_step_in_a_short_recording_passes_a_rate_limit():
+    """The reading before this recording is hours old."""
+    gateway = Bearing({"change_per_h": {"major": 5}}).read([10] * 600)
+    gateway.time_s += 4 * 3600
+    block = replace(gateway.block([10] * 200 + [18] * 400), gap_s=4 * 3600.0)
+    gateway.said += gateway.pipeline.feed(block)
+    assert gateway.events == [("raised", "major")]
+
+
+def test_an_excursion_is_one_rate_alarm_with_no_echo_an_hour_later():
+    gateway = Bearing({"change_per_h": {"major": 5}}, 1 / 60).read([10] * 99, [25] * 10, [10] * 200)
+    assert [event for event, _ in gateway.events if event != "updated"] == ["raised", "cleared"]
+
+
+def test_the_limits_of_one_table_do_not_vouch_for_those_of_another():
+    gauges = [
+        Channel(name, "mm", None, "displacement", 1.0) for name in ("north", "south", "spare")
+    ]
+    layouts = [Layout((), 1.0, tuple(gauges[:1])), Layout((), 1.0, tuple(gauges[1:]))]
+    limits = [{"channel": name, **ABOVE} for name in ("north", "south")]
+    settings = Settings(site="s", gateway="g", limits=limits)
+    pipeline = Pipeline(layouts, settings, DetectorTable(settings).detectors(layouts))
+    conditions = []
+    for minute, south in enumerate([10] + [np.nan] * 15):
+        for source, values in enumerate(([10], [south, 10])):
+            readings = tuple(Readings(np.arange(60.0), np.full(60, each, float)) for each in values)
+            nothing = np.empty((0, 60), np.float32)
+            pipeline.feed(Block(nothing, 1.0, START_S + 60 * minute, None, readings), source)
+        conditions.append(pipeline.current()[0].condition)
+    assert (conditions[0], conditions[-1]) == ("healthy", "unknown")

@@ -67,3 +67,40 @@ def test_a_bearing_that_seizes_or_jumps_is_an_anomaly_within_two_days(learned, l
     assert abs(alarm.onset.timestamp() - TIMES_S[FAULT_AT]) < 24 * 3600
     assert evidence.layout.slow_names == ("bearing", "deck", "air")
     assert pipeline.current()[0].condition == "damaged"
+
+
+def _hours_to_alarm(travel_mm, every=1):
+    """From the fault, for a logger that reads the gauge and thermometers so many hours apart."""
+    layout = Layout((), 1 / 3600 / every, GAUGE.slow + STATION.slow)
+    pipeline = Pipeline(layout, SETTINGS, DetectorTable(SETTINGS).detectors(layout))
+    for hour in range(0, len(TIMES_S), every):
+        values = np.append(travel_mm[hour], READ_C[hour])
+        readings = tuple(Readings(np.zeros(1), each) for each in values[:, None])
+        nothing = np.empty((0, 1), np.float32)
+        pipeline.feed(Block(nothing, layout.sample_rate_hz, TIMES_S[hour], None, readings))
+        if pipeline.current()[0].condition == "damaged":
+            return hour - FAULT_AT
+    return np.inf
+
+
+HOURS = np.arange(len(TIMES_S))
+JUMPED_MM = TRAVEL_MM + 0.8 * np.ptp(TRAVEL_MM) * (HOURS >= FAULT_AT)
+
+
+@pytest.mark.parametrize("wild_mm", [[100], [-9999, 200], [100] * 12])
+def test_wild_hours_while_it_learns_do_not_blind_it(wild_mm):
+    travel_mm = JUMPED_MM.copy()
+    travel_mm[100 : 100 + len(wild_mm)] += wild_mm
+    assert 0 <= _hours_to_alarm(travel_mm) <= 24
+
+
+@pytest.mark.parametrize("every", [2, 6])
+def test_a_slower_logger_learns_in_as_many_days(every):
+    assert 0 <= _hours_to_alarm(JUMPED_MM, every) <= 48
+    assert _hours_to_alarm(TRAVEL_MM, every) == np.inf
+
+
+def test_a_fixed_bearing_on_a_coarse_gauge_is_watched():
+    """One step of the gauge is no movement."""
+    assert 0 <= _hours_to_alarm(10 + 20.0 * (HOURS >= FAULT_AT)) <= 24
+    assert _hours_to_alarm(10 + 1.0 * (HOURS >= FAULT_AT)) == np.inf

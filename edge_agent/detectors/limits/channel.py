@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_agent.detectors.contract import WORSE_GROWTH, Concern
+from edge_agent.detectors.contract import Concern
 from edge_agent.detectors.limits.settings import LimitSettings
 from edge_agent.detectors.limits.threshold import Threshold
 from edge_agent.errors import UserError
@@ -22,6 +22,12 @@ _PAST_EVERY_S = 60.0
 _FIRST_FRAMES = 3
 # The default deadband, as a share of the smallest limit's size.
 _DEADBAND_SHARE = 0.05
+# Among so many of an hour's values, the lowest and the highest may be wild and are left out.
+_ENOUGH_TO_TRIM = 4
+# An alarm tells of a further reading once that is a deadband further, and at least by this share.
+_LEAST_FURTHER = 0.01
+# What a milder limit counts for beside a latched one, so that passing that again is far worse.
+_MILDER_SHARE = 0.1
 _SIGNS = {"above": 1, "below": -1, "risen": 1, "fallen": -1}
 
 
@@ -50,17 +56,25 @@ class Standing:
     first: list[tuple[float, float]] = field(default_factory=list)
     past: list[tuple[float, float]] = field(default_factory=list)
     """Times and values of the last hour, without those that were in doubt."""
-    reference: tuple[float, float] | None = None
-    """The value that a rate is measured from, and how many hours ago that was."""
+    references: list[tuple[float, float]] = field(default_factory=list)
+    """The values that a rate is measured from, each with the hours that a change is spread over."""
     read_s: float | None = None
     interval_s: float | None = None
     latched: str | None = None
     """The critical limit that it has passed since its last reset."""
+    passed_since: bool = False
+    """Whether it has come back within that limit, and then passed a milder one."""
 
     @property
     def in_doubt(self) -> bool:
         """Whether a delay is running towards an alarm."""
         return any(each.pending_s and not each.passed for each in self.thresholds.values())
+
+    def note_passing(self, key: str, severity: Severity) -> None:
+        if severity == "critical":
+            self.latched, self.passed_since = key, False
+        elif self.latched and not self.thresholds[self.latched].passed:
+            self.passed_since = True
 
 
 def _levels(limit: LimitSettings, channel: Channel, quantities: Sequence[Quantity]) -> list[_Level]:
@@ -99,7 +113,7 @@ class ChannelLimits:
     def __init__(
         self, limit: LimitSettings, channel: Channel, quantities: Sequence[Quantity]
     ) -> None:
-        self.channel, self._delay_s = channel, limit.delay_s
+        self.channel, self.delay_s = channel, limit.delay_s
         levels = _levels(limit, channel, quantities)
         self._levels = {f"{each.kind} {each.severity} {each.value!r}": each for each in levels}
         self._rates = [key for key, each in self._levels.items() if each.is_rate]
@@ -113,23 +127,23 @@ class ChannelLimits:
         standing.read_s = float(times_s[-1])
         # However rare the readings are, one alone covers no more than half of the delay.
         usual_s = 1 / self.channel.rate_hz if self.channel.rate_hz else math.inf
-        spans_s = np.minimum(np.where(steps_s > 0, steps_s, usual_s), self._delay_s / 2)
+        spans_s = np.minimum(np.where(steps_s > 0, steps_s, usual_s), self.delay_s / 2)
         changes = self._changes(standing, float(times_s[0]), values) if self._rates else values
         for key, level in self._levels.items():
-            excess = _SIGNS[level.kind] * ((changes if level.is_rate else values) - level.value)
+            sign = _SIGNS[level.kind]
+            moved = (sign * changes).max(axis=0) if level.is_rate else sign * values
+            excess = moved - sign * level.value
             threshold = standing.thresholds.setdefault(key, Threshold())
             passed = threshold.passed
-            for index in threshold.switches(
-                times_s, spans_s, excess, self._delay_s, level.deadband
-            ):
+            for index in threshold.switches(times_s, spans_s, excess, self.delay_s, level.deadband):
                 if passed := not passed:
-                    standing.latched = key if level.severity == "critical" else standing.latched
+                    standing.note_passing(key, level.severity)
                     yield float(times_s[index])
             if passed and not level.is_rate:
-                # Going much further takes the same delay as passing the limit did.
-                bar = WORSE_GROWTH * (level.size + threshold.furthest) - level.size
+                # Going further takes the same delay as passing the limit did.
+                bar = threshold.furthest + max(level.deadband, _LEAST_FURTHER * level.size)
                 further = standing.thresholds.setdefault(f"{key} further", Threshold())
-                if further.switches(times_s, spans_s, excess - bar, self._delay_s, math.inf):
+                if further.switches(times_s, spans_s, excess - bar, self.delay_s, math.inf):
                     threshold.furthest = bar + further.furthest
                     del standing.thresholds[f"{key} further"]
             else:
@@ -142,15 +156,20 @@ class ChannelLimits:
         return any(each.pending_s and not each.passed for each in thresholds)
 
     def _changes(self, standing: Standing, now_s: float, values: Floats) -> Floats:
-        """How far each reading lies from an hour ago. A step is confirmed from where it began."""
+        """(references, readings) From an hour ago, and from the lowest and highest value since.
+
+        The references stand still during a delay, so that a step is confirmed from where it began.
+        """
         past = standing.past
         if past and not self._rate_in_doubt(standing):
             while len(past) > 1 and past[1][0] <= now_s - _HOUR_S:
                 del past[0]
-            standing.reference = past[0][1], max(1.0, (now_s - past[0][0]) / _HOUR_S)
-        if standing.reference is None:
-            return 0 * values
-        return (values - standing.reference[0]) / standing.reference[1]
+            standing.references = [(past[0][1], max(1.0, (now_s - past[0][0]) / _HOUR_S))]
+            if since := sorted(value for _, value in past[1:]):
+                trimmed = int(len(since) >= _ENOUGH_TO_TRIM)
+                standing.references += [(since[trimmed], 1.0), (since[-1 - trimmed], 1.0)]
+        changes = [(values - value) / hours for value, hours in standing.references]
+        return np.array(changes or [0 * values])
 
     def _remember(self, standing: Standing, now_s: float, values: Floats) -> None:
         if not standing.past:
@@ -161,24 +180,20 @@ class ChannelLimits:
         elif now_s - standing.past[-1][0] >= _PAST_EVERY_S and not self._rate_in_doubt(standing):
             standing.past.append((now_s, float(np.median(values))))
 
-    def concern(self, standing: Standing, now_s: float) -> Concern | None:
+    def _told(self, standing: Standing) -> str | None:
         """The worst limit that stands passed, or a critical one that was and awaits its reset."""
-        keys = [
-            key
-            for key in self._levels
-            if key in standing.thresholds
-            and (standing.thresholds[key].passed or key == standing.latched)
-        ]
-        if not keys:
-            return None
-        key = max(
-            keys,
-            key=lambda k: (
-                SEVERITIES.index(self._levels[k].severity),
-                standing.thresholds[k].passed,
-            ),
+        passed = [key for key in self._levels if standing.thresholds.get(key, Threshold()).passed]
+        if standing.latched in self._levels and not (passed and standing.passed_since):
+            passed.append(str(standing.latched))
+        return max(
+            passed, key=lambda key: SEVERITIES.index(self._levels[key].severity), default=None
         )
+
+    def concern(self, standing: Standing, now_s: float) -> Concern | None:
+        if (key := self._told(standing)) is None:
+            return None
         level, threshold = self._levels[key], standing.thresholds[key]
+        milder = standing.latched in self._levels and level.severity != "critical"
         name, unit = self.channel.name, f" {self.channel.unit}".rstrip()
         size = abs(level.value) if level.is_rate else level.value
         limit = f"its {level.severity} limit of {size:.4g}{unit}"
@@ -187,13 +202,15 @@ class ChannelLimits:
         else:
             value = level.value + _SIGNS[level.kind] * threshold.furthest
             words = f"{name} reached {value:.4g}{unit}, {level.kind} {limit}."
+        words += " It is back within that limit." * (not threshold.passed)
+        magnitude = 1 + (0 if level.is_rate else threshold.furthest / level.size)
         return Concern(
             "limit",
-            level.severity,
-            words + " It is back within that limit." * (not threshold.passed),
+            "critical" if milder else level.severity,
+            words + " It passed a critical limit earlier." * milder,
             name,
             level.kind,
             onset_ago_s=max(0.0, now_s - threshold.onset_s),
             passed=not threshold.passed,
-            magnitude=1 + (0 if level.is_rate else threshold.furthest / level.size),
+            magnitude=magnitude * (_MILDER_SHARE if milder else 1) if threshold.passed else None,
         )

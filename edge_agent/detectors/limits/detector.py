@@ -13,9 +13,11 @@ from edge_agent.detectors.limits.channel import ChannelLimits, Standing
 from edge_agent.detectors.limits.settings import LimitSettings
 from edge_agent.messages import AlarmType
 from edge_agent.quantities import Quantity
-from edge_agent.signals import Block, Layout
+from edge_agent.signals import MOST_TURNS, Block, Channel, Layout
 
 _NAMES_IN_A_REASON = 6
+# Rarer readings say too little of the bridge as it is now.
+_LONGEST_TURN_S = 86_400.0
 
 
 class _Saved(Checkpoint):
@@ -46,7 +48,10 @@ class Limits:
         # An old file must not end, or prolong, what the present readings have begun.
         self._present, self._late = _Saved(), _Saved()
         self._cleared: set[str] = set()
-        """The channels that have been plainly within their limits since a start or a reset."""
+        """The channels that have been plainly within their limits since a start or a reset.
+
+        A silence that outlasts the delay counts as a start, since a doubt may then last as long.
+        """
 
     def feed(self, block: Block) -> list[Finding]:
         if block.late and block.gap_s is not None:
@@ -59,6 +64,9 @@ class Limits:
             if (known := np.isfinite(readings.values)).any():
                 standing = state.channels.setdefault(name, Standing())
                 times_s = start_s + readings.offsets_s[known]
+                silent_s = times_s[0] - (standing.read_s or 0.0)
+                if silent_s > watched.delay_s and not block.late:
+                    self._cleared.discard(name)
                 tripped_s += watched.read(standing, times_s, readings.values[known])
                 if block.late:
                     standing.latched = None
@@ -74,8 +82,7 @@ class Limits:
             if concern := watched.concern(standing, at_s):
                 concerns.append(concern)
             read_s = -math.inf if standing.read_s is None else standing.read_s
-            fresh_s = channel.stale_after_s(standing.interval_s or math.inf)
-            lasts_s[channel.name] = read_s + fresh_s - now_s
+            lasts_s[channel.name] = read_s + _fresh_s(channel, standing) - now_s
         if concerns:
             reason, ago_s = concerns[0].explanation, now_s - at_s
             return Finding("unknown", "suspect", reason, 0, concerns=(*concerns,), ago_s=ago_s)
@@ -99,6 +106,12 @@ class Limits:
 
     def restore(self, state: SavedState) -> None:
         self._present = _Saved.load(state)
+
+
+def _fresh_s(channel: Channel, standing: Standing) -> float:
+    """A logger that reads only a few times a day may miss a turn, as a faster one may."""
+    turn_s = min(1 / channel.rate_hz, _LONGEST_TURN_S) if channel.rate_hz else 0.0
+    return max(channel.stale_after_s(standing.interval_s or math.inf), MOST_TURNS * turn_s)
 
 
 def _listed(names: list[str]) -> str:

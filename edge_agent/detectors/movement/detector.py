@@ -12,7 +12,7 @@ from edge_agent.detectors.contract import Concern, Finding, StreamSpec
 from edge_agent.detectors.movement.series import Series
 from edge_agent.detectors.movement.settings import MovementSettings
 from edge_agent.features.dlm.stored import Stored
-from edge_agent.features.dlm.weather import HOUR_S, MOST_THERMOMETERS
+from edge_agent.features.dlm.weather import DAY_S, HOUR_S, MOST_THERMOMETERS
 from edge_agent.messages import AlarmType, Severity
 from edge_agent.signals import Block, Channel, Floats, Layout
 
@@ -20,6 +20,10 @@ from edge_agent.signals import Block, Channel, Floats, Layout
 _SPOT_EVERY_S = 300.0
 # A departure of this many of the model's units is what 15 °C would do.
 _MAJOR = 6.0
+# A longer time from one reading to the next misses the day's swing, and counts as a gap.
+_LONGEST_STEP_S = 6 * HOUR_S
+# What the coarsest gauges of each quantity resolve, in its unit.
+_COARSEST_STEPS = {"displacement": 1.0, "tilt": 0.1}
 
 _Row = list[float | None]
 
@@ -48,6 +52,21 @@ class _Saved(Checkpoint):
     """When the present hour began."""
     spots: dict[str, list[tuple[float, float]]] = Field(default_factory=dict)
     channels: dict[str, _Channel] = Field(default_factory=dict)
+
+
+def _judge(
+    known: _Channel, series: Series, at_s: float, value: float, temperatures_c: Floats
+) -> None:
+    expected = series.take(max(at_s - known.judged_s, 1.0), value, temperatures_c)
+    change, seized_hours = series.monitor.change, series.seized_hours()
+    if known.found is None and (change or seized_hours):
+        onset_s = at_s - (change.age_s if change else seized_hours * HOUR_S)
+        known.found = _Departure(onset_s=onset_s, value=value, expected=expected)
+    # A seized bearing passes its expected place twice a day, and is no better for that.
+    if found := known.found:
+        found.seized |= bool(seized_hours)
+        if abs(value - expected) > abs(found.value - found.expected):
+            found.value, found.expected = value, expected
 
 
 class Movement:
@@ -98,7 +117,11 @@ class Movement:
                 known.thermometers = self._renamed(known)
             temperatures_c = np.array([hour.get(name, np.nan) for name in known.thermometers])
             if channel.name in hour and np.isfinite(temperatures_c).any():
-                self._take(known, at_s, hour[channel.name], temperatures_c)
+                if known.series:
+                    _judge(known, known.series, at_s, hour[channel.name], temperatures_c)
+                else:
+                    self._learn(known, channel, [at_s, hour[channel.name], *temperatures_c])
+                known.judged_s = at_s
         concerns = tuple(filter(None, map(self._concern, self._channels)))
         if concerns:
             return [Finding("damaged", "suspect", concerns[0].explanation, 0, concerns=concerns)]
@@ -114,25 +137,14 @@ class Movement:
         """None of its thermometers is left, so the present ones stand in, in their order."""
         return tuple(np.resize(self._thermometers, len(known.thermometers)).tolist())
 
-    def _take(self, known: _Channel, at_s: float, value: float, temperatures_c: Floats) -> None:
-        passed_s, known.judged_s = max(at_s - known.judged_s, 1.0), at_s
-        if known.series is None:
-            row = [at_s, value, *temperatures_c.tolist()]
-            known.hours.append([each if math.isfinite(each) else None for each in row])
-            if len(known.hours) >= 24 * self._settings.learn_days:
-                table, known.hours = np.array(known.hours, float), []
-                known.series = Series.learned(table[:, 0], table[:, 1], table[:, 2:])
-            return
-        expected = known.series.take(passed_s, value, temperatures_c)
-        change, seized_hours = known.series.monitor.change, known.series.seized_hours()
-        if known.found is None and (change or seized_hours):
-            onset_s = at_s - (change.age_s if change else seized_hours * HOUR_S)
-            known.found = _Departure(onset_s=onset_s, value=value, expected=expected)
-        # A seized bearing passes its expected place twice a day, and is no better for that.
-        if found := known.found:
-            found.seized |= bool(seized_hours)
-            if abs(value - expected) > abs(found.value - found.expected):
-                found.value, found.expected = value, expected
+    def _learn(self, known: _Channel, channel: Channel, row: list[float]) -> None:
+        known.hours.append([float(each) if math.isfinite(each) else None for each in row])
+        table = np.array(known.hours, float)
+        watched_s = HOUR_S + np.minimum(np.diff(table[:, 0]), _LONGEST_STEP_S).sum()
+        # Each hour may end a second early.
+        if watched_s + len(table) >= self._settings.learn_days * DAY_S:
+            step, known.hours = _COARSEST_STEPS.get(channel.quantity, 0.0), []
+            known.series = Series.learned(table[:, 0], table[:, 1], table[:, 2:], step)
 
     def _concern(self, channel: Channel) -> Concern | None:
         known = self._state.channels[channel.name]

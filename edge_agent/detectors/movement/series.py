@@ -9,7 +9,7 @@ from edge_agent.features.dlm.monitor import Monitor
 from edge_agent.features.dlm.scatter import variances_of
 from edge_agent.features.dlm.stored import Stored
 from edge_agent.features.dlm.weather import LONG_GAP_S
-from edge_agent.signals import Floats
+from edge_agent.signals import Floats, Mask
 
 # The model's floors and priors suit values in per cent. A channel is scaled so that one of those is
 # what this many degrees move it, or this many times its scatter where the weather moves it less.
@@ -17,6 +17,11 @@ _DEGREES_A_UNIT, _SCATTERS_A_UNIT = 2.5, 4.0
 _SENSITIVITY = 2.0
 # The delays that a plain fit tries, from a steel girder's to a massive pier's.
 _LAGS_S = np.array([3, 10, 30]) * 3600.0
+# An hour is wild, and is not learned, if it lies this many times further from the plain fit than
+# nine hours in ten do. That is eight standard deviations. A far one can hide a nearer one.
+_WILD, _ROUNDS = 5.0, 3
+# A gauge that has held one value may next read one step off, which must stay well within a unit.
+_STEPS_A_UNIT = 3.0
 
 # A channel has seized if it made under this share of a travel that is worth this many degrees.
 # Friction holds a sound bearing for a degree or two.
@@ -38,6 +43,15 @@ def _plain_fit(times_s: Floats, values: Floats, mean_c: Floats) -> tuple[float, 
     return float(fitted.std() / max(design[:, 1].std(), 1)), values - values.mean() - fitted
 
 
+def _tame(times_s: Floats, values: Floats, mean_c: Floats) -> Mask:
+    """Without this, one wild hour would widen every limit for good."""
+    kept = np.ones(len(values), bool)
+    for _ in range(_ROUNDS):
+        distances = np.abs(_plain_fit(times_s[kept], values[kept], mean_c[kept])[1])
+        kept[kept] = distances <= _WILD * np.quantile(distances, 0.9)
+    return kept
+
+
 class Series(Stored):
     zero: float
     unit: float
@@ -47,11 +61,19 @@ class Series(Stored):
     """The latest hours' values, each with the one that the temperatures called for."""
 
     @classmethod
-    def learned(cls, times_s: Floats, values: Floats, temperatures_c: Floats) -> Self | None:
-        """From hourly values that each have a temperature. None if the channel never moved."""
-        per_degree, residuals = _plain_fit(times_s, values, np.nanmean(temperatures_c, axis=1))
+    def learned(
+        cls, times_s: Floats, values: Floats, temperatures_c: Floats, coarsest_step: float
+    ) -> Self | None:
+        """From hourly values that each have a temperature.
+
+        A channel that never moved is judged by its gauge's ``coarsest_step``; None if that is 0.
+        """
+        mean_c = np.nanmean(temperatures_c, axis=1)
+        kept = _tame(times_s, values, mean_c)
+        times_s, values, temperatures_c = times_s[kept], values[kept], temperatures_c[kept]
+        per_degree, residuals = _plain_fit(times_s, values, mean_c[kept])
         unit = max(_DEGREES_A_UNIT * per_degree, _SCATTERS_A_UNIT * float(residuals.std()))
-        if not np.ptp(values):
+        if not (unit := unit if np.ptp(values) else _STEPS_A_UNIT * coarsest_step):
             return None
         variances = variances_of(times_s, residuals[:, None] / unit)
         monitor = Monitor.prior(np.zeros(1), temperatures_c.shape[1], variances)
