@@ -242,6 +242,7 @@ class Summary(Durable):
     rms: dict[str, float | None] = Field(default_factory=dict)
     peak: dict[str, float | None] = Field(default_factory=dict)
     temperatures_c: dict[str, float | None] = Field(default_factory=dict)
+    """Each thermometer's latest reading at ``time``; null if it is stale or in doubt."""
     readings: dict[str, SlowSummary] = Field(default_factory=dict)
     """Each slow channel that was read in this time. Thermometers are in ``temperatures_c``."""
     temperature_c: float | None = None

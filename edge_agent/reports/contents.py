@@ -256,6 +256,8 @@ def _channels(record: GatewayRecord) -> Iterator[Element]:
             for name in dict.fromkeys([*levels, *faults, *placed])
         ]
         yield tables.trimmed(("Channel", "Quantity", "Mean", "Lowest", "Highest", "Faults"), rows)
+    if any(each.quantity == "temperature" for each in levels.values()):
+        yield Paragraph(wording.SPOT_TEMPERATURES)
     if structure and placed:
         yield tables.sensor_table(structure)
 

@@ -31,7 +31,9 @@ def history_charts(record: GatewayRecord, *, exact: bool = False) -> Iterator[Ch
     share = axis(range=[-0.03, 1.03], tickformat=".0%")
     yield from levels.charts("Class probabilities", share, levels.named("probabilities"))
     thermometers = levels.named("temperatures_c")
-    yield from levels.charts("Temperature", axis("°C"), thermometers, ("coldest", "warmest"))
+    yield from levels.charts(
+        "Temperature", axis("°C"), thermometers, ("coldest", "warmest"), wording.SPOT_TEMPERATURES
+    )
     vibration = levels.named("rms")
     rms = np.array([series(buckets, key) for key in vibration.values()])
     rms, title = rms[rms > 0], "RMS (sensor's unit)"
@@ -107,10 +109,12 @@ class _Levels:
         y: dict[str, Any],
         keys: Mapping[str, str],
         extremes: tuple[str, str] | None = None,
+        note: str = "",
     ) -> Iterator[Chart]:
         """``keys`` are the series by name; ``extremes``, the groups of their lows and highs."""
         every = list(keys)
         caption = self._caption + " Shading reaches the lowest and highest." * bool(extremes)
+        caption += f" {note}" * bool(note)
         caption += f" The first {MAX_LINES} of {len(every)}." * (len(every) > MAX_LINES)
         for first in range(0, min(len(every), MAX_LINES), LINES_A_CHART):
             shown = every[first : first + LINES_A_CHART]

@@ -1,6 +1,7 @@
 """The tables that the console and the report share."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from edge_agent.messages import Alarm, Change, ModeReading, State, Structure
@@ -12,6 +13,7 @@ from edge_agent.reports.wording import (
     NOTHING,
     capitalised,
     handling,
+    is_modal,
     moment,
     number,
     percent,
@@ -34,12 +36,12 @@ def _known(facts: Sequence[tuple[str, str]]) -> FactList:
 
 def alarm_lead(alarm: Alarm) -> FactList:
     """Where, how much, since when and which way; only what the gateway has said."""
-    place = alarm.location or (CANNOT_TELL if alarm.type == "anomaly" else NOTHING)
+    place = alarm.location or (CANNOT_TELL if is_modal(alarm) else NOTHING)
     onset = f"About {moment(alarm.onset)[:-3]}" if alarm.onset else NOTHING
     return _known(
         [
             ("Where", capitalised(place)),
-            ("Change in frequency", shift(alarm.change)),
+            ("Change in frequency" if is_modal(alarm) else "Change", shift(alarm.change)),
             ("Fault" if alarm.type == "sensor" else "Class", alarm.label or NOTHING),
             ("Began (UTC)", onset),
             ("Trend", trend(alarm)),
@@ -82,6 +84,11 @@ def alarm_modes(alarm: Alarm) -> TextTable:
     return mode_table(alarm.modes, "Before" if alarm.type == "impact" else "Expected")
 
 
+def _finding(event: Alarm) -> tuple[object, ...]:
+    """What an alarm says apart from its figures."""
+    return event.label, event.location, event.passed, event.severity
+
+
 def _happened(event: Alarm) -> str:
     if event.event == "shelved" and event.shelved_until:
         length_s = (event.shelved_until - event.time).total_seconds()
@@ -89,19 +96,29 @@ def _happened(event: Alarm) -> str:
     return event.event
 
 
+def _worth_a_row(events: Sequence[Alarm]) -> list[Alarm]:
+    """Without reminders. Of a run of updates that only refine the explanation, the last stays."""
+    kept, refining = [events[0]], False
+    for before, event in pairwise(events):
+        if event.event != "updated" or _finding(event) != _finding(before):
+            kept.append(event)
+            refining = False
+        elif event.explanation != before.explanation:
+            if refining:
+                kept.pop()
+            kept.append(event)
+            refining = True
+    return kept
+
+
 def audit_table(
     events: Sequence[Alarm], remarks: Iterable[tuple[float, str, str]] = ()
 ) -> TextTable:
     """An episode's events, with ``remarks`` of (time, event, note) among them.
 
-    The gateway's explanation is given where it changes. Of a run of updates that only refine it,
-    the last is shown.
+    The gateway's explanation is given where it changes.
     """
-    shown = [
-        event
-        for event, after in zip(events, [*events[1:], None], strict=True)
-        if not (after and event.event == after.event == "updated" and event.label == after.label)
-    ]
+    shown = _worth_a_row(events)
     rows, later = [], sorted(remarks)
     explained = shown[0].explanation if len({each.explanation for each in shown}) == 1 else None
     for event in [*shown, None]:

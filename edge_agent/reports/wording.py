@@ -29,6 +29,8 @@ _CHANGES = (
 # Where the list separator is a semicolon or a tab, a cell also begins after one of those.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 SMALL_CHANGE = "Change to inspect"
+SPOT_TEMPERATURES = "Temperatures come from one reading a minute, so a brief peak may be missing."
+"""A summary holds a thermometer's last reading, but the extremes of any other slow channel."""
 _STEADY_PER_DAY = 5e-5
 """Less than this would be printed as 0.00 % a day."""
 
@@ -88,16 +90,23 @@ def alarm_title(alarm: Alarm) -> str:
     return f"{title}: {subject}" if subject else title
 
 
+def is_modal(alarm: Alarm) -> bool:
+    """Whether it is the baseline's anomaly. Another detector's may be of any quantity."""
+    # Release 0.1.0 named no detector, and only its baseline gave an anomaly modes.
+    by_baseline = alarm.detector == "baseline" if alarm.detector else bool(alarm.modes)
+    return alarm.type == "anomaly" and by_baseline
+
+
 def _size(anomaly: Alarm) -> int:
-    """0 to 2, by the change or by the severity, whichever says more."""
-    change = abs(anomaly.change or 0)
+    """0 to 2, by the change of frequency or by the severity, whichever says more."""
+    change = abs(anomaly.change or 0) if is_modal(anomaly) else 0
     size = (change >= _MARKED_CHANGE) + (change >= _LARGE_CHANGE)
     return max(size, SEVERITIES.index(anomaly.severity))
 
 
 def alarm_headline(alarm: Alarm) -> str | None:
-    """An anomaly in words that follow its size. Other alarms' titles say enough."""
-    return _CHANGES[_size(alarm)] if alarm.type == "anomaly" else None
+    """A change of the modes in words that follow its size. Other alarms explain themselves."""
+    return _CHANGES[_size(alarm)] if is_modal(alarm) else None
 
 
 def condition_name(condition: str, alarms: Iterable[Alarm]) -> str:
@@ -109,7 +118,7 @@ def condition_name(condition: str, alarms: Iterable[Alarm]) -> str:
 
 
 def shift(share: float | None) -> str:
-    """A change of frequency, to the digits that an alarm's own sentence gives."""
+    """A relative change, to the digits that an alarm's own sentence gives."""
     return number(None if share is None else 100 * share, "+.1f", "%")
 
 
@@ -117,7 +126,7 @@ def trend(alarm: Alarm) -> str:
     if alarm.passed:
         return "Gone away again"
     if (rate := alarm.change_per_day) is None:
-        return NOTHING if alarm.change is None else "Too early to tell"
+        return "Too early to tell" if is_modal(alarm) and alarm.change is not None else NOTHING
     if abs(rate) < _STEADY_PER_DAY:
         return "Steady"
     course = "Growing" if rate * (alarm.change or 0) >= 0 else "Easing"

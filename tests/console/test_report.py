@@ -268,3 +268,64 @@ def test_a_reports_csv_and_the_consoles_are_tables_of_frequencies(tmp_path, room
         assert np.allclose([window.frequencies_hz for window in windows], expected)
         assert all(np.isfinite(window.temperatures_c).any() for window in windows)
         assert not any("est:" in name for name in windows[0].thermometers)
+
+
+@pytest.mark.parametrize(
+    ("fields", "told"),
+    [
+        ({"detector": "movement", "channel": "bearing", "label": "seized"}, "seized"),
+        ({"detector": "scour", "change": 0.3}, "Change +30.0 %"),
+        ({"detector": "damping", "change": 0.3, "modes": Story().modes(5)}, "Change +30.0 %"),
+    ],
+)
+def test_only_the_baselines_anomalies_are_told_as_changes_of_frequency(
+    tmp_path, room, fields, told
+):
+    """Any other is told in its detector's words, and is as bad as its severity says."""
+    story = Story(simulated=True)
+    alarm = story.alarm(type="anomaly", severity="warning", explanation="It is <b>odd.", **fields)
+    messages = [alarm, story.state("damaged", reason="See the alarm."), story.summary("damaged")]
+    room.hear(*messages)
+    report, query = reported(tmp_path, messages)[0], "gateway=shm-sim/river/pier-2"
+    page = room.text(f"/alarm?{query}&stream=s1&episode=e1")
+    assert told in report
+    assert told in page
+    for text in (report, page, room.text(f"/bridge?{query}")):
+        assert "It is <b>odd." in text
+        assert "Change to inspect" in text
+        for modal in ("vibrates", "small change", "Cannot tell", "in frequency", "Too early"):
+            assert modal not in text
+
+
+@pytest.mark.parametrize("detector", ["baseline", None])
+def test_the_baselines_anomaly_is_headed_by_its_size(tmp_path, detector):
+    """Also from release 0.1.0, which named no detector."""
+    text, _, _ = reported(tmp_path, [Story().anomaly(detector=detector, location=None)])
+    assert "A marked change in how the structure vibrates" in text
+    assert "Where Cannot tell Change in frequency -4.0 %" in text
+
+
+@pytest.mark.parametrize("news", [{"passed": True}, {"label": "below"}, {"location": "span 2"}])
+def test_an_alarms_history_dates_news_to_when_it_came(tmp_path, news):
+    """Neither a later figure nor a reminder takes its place. Only the last figure is listed."""
+    story = Story()
+    messages = [story.alarm(explanation="First.")]
+    for explanation in ("News.", "News.", "Refined.", "Refined again.", "Refined again."):
+        story.time_s += 3600
+        messages.append(story.alarm("updated", explanation=explanation, **news))
+    assert (
+        "00:00:00 raised major First. 2026-01-01 01:00:00 updated major News. "
+        "2026-01-01 04:00:00 updated major Refined again."
+    ) in reported(tmp_path, messages)[0]
+
+
+def test_a_thermometers_extremes_are_not_passed_off_as_those_of_every_reading(tmp_path, room):
+    """A summary holds one of its readings, so a limit alarm may name a higher one."""
+    story = Story(simulated=True)
+    messages = [story.state(), *(story.summary(temperatures_c={"deck": c}) for c in (19, 20.1))]
+    text, charts, _ = reported(tmp_path, messages)
+    assert "Temperature" in charts
+    assert text.count("one reading a minute") == 2
+    room.hear(*messages)
+    assert room.text("/bridge?gateway=shm-sim/river/pier-2").count("20.1 °C") == 1
+    assert "one reading a minute" not in reported(tmp_path, [story.summary(temperatures_c={})])[0]

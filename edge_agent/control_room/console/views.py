@@ -143,7 +143,9 @@ def _sensors(fleet: Fleet, gateway: Gateway) -> TextTable:
         level = levels.get(name)
         health = usual if level else "no reading"
         health = f"FAULT: {faults[name]}" if name in faults else health
-        rows.append((name, health, *((level.mean, level.highest) if level else (NOTHING, NOTHING))))
+        # A summary holds one reading of a thermometer, which need not be the minute's highest.
+        highest = level.highest if level and level.quantity != "temperature" else NOTHING
+        rows.append((name, health, level.mean if level else NOTHING, highest))
     return TextTable(("Sensor", "Health", "Reading", "Highest"), rows, "No summary has come yet.")
 
 
