@@ -15,6 +15,10 @@ class BlockClock:
     now_s: float = 0.0
     end_time_s: float | None = None
 
+    def runs_into(self, block: Block) -> bool:
+        """Whether the block begins where the last one ended."""
+        return self.end_time_s is not None and abs(block.time_s - self.end_time_s) <= _RESTART_S
+
     def advance(self, block: Block) -> float:
         """Returns the time of the block's start."""
         missed_s = 0.0 if self.end_time_s is None else block.time_s - self.end_time_s

@@ -201,12 +201,12 @@ class FolderSource:
             span_s += block.duration_s
             if following is None:
                 self._rhythm.note(span_s, grown=grown)
-            stamped = self._stamped(_fitted(block, file.layout, self.layout), file)
-            end_s = block.time_s + block.duration_s
-            last_s = max(last_s, end_s - 1 / block.sample_rate_hz)
-            # Only the file that is growing needs this, to be read on from its last gap.
-            self._read_until_s = {} if self._is_ahead(last_s) else {key: end_s}
-            yield stamped
+            for part in self._old_and_current(_fitted(block, file.layout, self.layout)):
+                stamped, end_s = self._stamped(part, file), part.time_s + part.duration_s
+                last_s = max(last_s, end_s - 1 / part.sample_rate_hz)
+                # Only the file that is growing needs this, to be read on from its last gap.
+                self._read_until_s = {} if self._is_ahead(last_s) else {key: end_s}
+                yield stamped
         for note in file.playlist.notes if not grown else ():
             log.warning(printable(note))
         if self._is_ahead(last_s):
@@ -216,6 +216,12 @@ class FolderSource:
             self._refuse(file.path, problems[0])
         else:
             self._refused.pop(file.path, None)
+
+    def _old_and_current(self, block: Block) -> list[Block]:
+        """One block may hold weeks of a table, whose last rows must not vouch for its first."""
+        old_s = self._clock.time() - self._rhythm.patience_s - block.time_s
+        old, length = math.floor(old_s * block.sample_rate_hz), block.samples.shape[1]
+        return block.parts((0, old, length)) if 0 < old < length else [block]
 
     def _stamped(self, block: Block, file: "_File") -> Block:
         """With its place among the deliveries: the gap before it, and how current it is."""

@@ -205,3 +205,14 @@ def test_years_of_files_keep_a_small_checkpoint_and_are_not_read_again(tmp_path)
     assert len(json.loads(gateway.saved)["progress"]["merged"]) == 1
     gateway.restart()
     assert gateway.drop("new.csv", table(NOON_S, [2] * 6)).summarised() == (486, 492)
+
+
+def test_the_old_rows_of_a_table_that_is_up_to_date_are_never_healthy(tmp_path):
+    """The limit that they passed is one alarm, which the present rows carry on."""
+    values = [10] * 200 + [55] * 40
+    gateway = Gateway(tmp_path).drop("a.csv", table(NOON_S - 3600 * 239, values, 3600)).wait()
+    for hour in range(1, 4):
+        gateway.wait(3600).drop("a.csv", f"{stamp(NOON_S + 3600 * hour)},55\n", "a").wait()
+    assert "healthy" not in {state.condition for state in gateway.of("state")}
+    events = [each.event for each in gateway.of("alarm") if each.type == "limit"]
+    assert [event for event in events if event != "updated"] == ["raised"]

@@ -54,9 +54,7 @@ class Limits:
         """
 
     def feed(self, block: Block) -> list[Finding]:
-        if block.late and block.gap_s is not None:
-            self._late = _Saved()
-        state = self._late if block.late else self._present
+        state = self._state_for(block)
         start_s = state.clock.advance(block)
         tripped_s: list[float] = []
         for row, watched in self._watched.items() if block.readings else ():
@@ -65,14 +63,26 @@ class Limits:
                 standing = state.channels.setdefault(name, Standing())
                 times_s = start_s + readings.offsets_s[known]
                 silent_s = times_s[0] - (standing.read_s or 0.0)
-                if silent_s > watched.delay_s and not block.late:
+                if silent_s > watched.delay_s and state is self._present:
                     self._cleared.discard(name)
                 tripped_s += watched.read(standing, times_s, readings.values[known])
-                if block.late:
+                if state is self._late:
                     standing.latched = None
-                elif name not in self._cleared and not standing.in_doubt:
+                elif not (block.late or name in self._cleared or standing.in_doubt):
                     self._cleared.add(name)
         return [self._finding(state, max(tripped_s, default=state.clock.now_s))]
+
+    def _state_for(self, block: Block) -> _Saved:
+        """Readings that follow each other are judged together, whether they came late or not."""
+        if self._present.clock.runs_into(block):
+            return self._present
+        if block.late:
+            self._late = self._late if block.gap_s is None else _Saved()
+            return self._late
+        latched = any(each.latched for each in self._present.channels.values())
+        if self._late.clock.runs_into(block) and not latched:
+            self._present, self._late = self._late, _Saved()
+        return self._present
 
     def _finding(self, state: _Saved, at_s: float) -> Finding:
         concerns, lasts_s, now_s = [], {}, state.clock.now_s
