@@ -56,6 +56,10 @@ def test_the_example_has_every_source_and_every_key(tmp_path):
     [
         (LEAST + "mqtt: {hots: a}", "mqtt.hots: unknown key; did you mean 'host'?"),
         (LEAST + "mqtt: {port: 70000}", "mqtt.port: 70000 is not allowed; it should be less than"),
+        (LEAST + "limits: [{channel: a, above: {warning: off}}]", "above.warning: 'off' is not"),
+        (LEAST + "source: {type: simulator, start: 2025-15-01}", "source.start: '2025-15-01' is"),
+        (LEAST + "detectors: [{use: './scour.py:Watch'}]", "write module:Class, with no folder"),
+        (LEAST + "source: {type: custom, use: json}", "that is a module; name its class too"),
         (LEAST + "mqtt: localhost", "mqtt: should be a section"),
         (LEAST + "source: {type: usb}", "source.type: 'usb' is not one of 'ni'"),
         (LEAST + "source: {type: replay, file: [a]}", "source.file: unknown key; did you mean"),
@@ -106,3 +110,17 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     windows = EXAMPLE.replace("\n", "\r\n")
     for encoding in ("utf-8-sig", "utf-16"):
         assert load(tmp_path, windows.encode(encoding)) == load(tmp_path, EXAMPLE)
+
+
+@pytest.mark.parametrize("typed", ["password:hunter2", "password: hun,ter2"])
+def test_a_password_that_is_read_as_a_key_is_not_quoted(tmp_path, typed):
+    with pytest.raises(UserError, match=r"mqtt.*(space|quotes)") as raised:
+        load(tmp_path, LEAST + f"mqtt: {{username: a, {typed}}}")
+    assert "ter2" not in str(raised.value)
+
+
+def test_a_word_that_yaml_takes_for_a_switch_or_a_date_is_read_by_its_setting(tmp_path):
+    text = "site: NO\ngateway: 2026-05-01\nimpact: {enabled: Off}\nmqtt: {tls: TRUE}"
+    settings = load(tmp_path, text)
+    assert (settings.site, settings.gateway) == ("NO", "2026-05-01")
+    assert (settings.impact.enabled, settings.mqtt.tls) == (False, True)

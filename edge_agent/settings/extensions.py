@@ -1,5 +1,6 @@
 """Settings that name a source or a detector from outside the package."""
 
+from types import ModuleType
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -8,6 +9,7 @@ from pydantic import (
     PlainSerializer,
     SerializeAsAny,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
 )
 
@@ -20,6 +22,21 @@ class Extension(Section):
     use: Annotated[ImportString[Any], PlainSerializer(repr)]
     """As ``module:name``."""
     settings: SerializeAsAny[Section] = Field(default_factory=dict, validate_default=True)
+
+    @field_validator("use", mode="wrap")
+    @classmethod
+    def _imported(cls, given: object, load: ValidatorFunctionWrapHandler) -> object:
+        try:
+            use = load(given)
+        except ValueError:
+            raise
+        except Exception as error:
+            raise ValueError(
+                f"it cannot be imported ({error!r}); write module:Class, with no folder or .py"
+            ) from error
+        if isinstance(use, ModuleType) and not hasattr(use, "build"):
+            raise ValueError("that is a module; name its class too, as in module:Class")
+        return use
 
     @field_validator("settings", mode="before")
     @classmethod

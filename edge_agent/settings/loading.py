@@ -41,9 +41,15 @@ class _Loader(yaml.SafeLoader):
         number = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
         return number if str(number) == node.value else node.value
 
+    def construct_text(self, node: yaml.ScalarNode) -> object:
+        return node.value
+
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
+# As text, these are read by their own setting. A limit of "off" would otherwise be one of 0.
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_text)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
 
 
 def load_section(section: type[S], path: Path) -> S:
@@ -154,6 +160,12 @@ def _describe(section: type[Section], problem: ErrorDetails) -> str:
     match problem["type"]:
         case "extra_forbidden":
             close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), allowed, 1)
+            # A password that lacks its space after the colon, or holds a comma, is read as a key.
+            if ":" in key:
+                return f"{key.partition(':')[0]}: put a space after its colon"
+            if problem["input"] is None and not close:
+                holder = key.removesuffix(str(problem["loc"][-1])).removesuffix(".")
+                return f"{holder}: holds a word with no value; put a value with a comma in quotes"
             fix = f"did you mean '{close[0]}'?" if close else f"use one of {', '.join(allowed)}"
             return f"{key}: unknown key; {fix}"
         case "missing":
