@@ -186,6 +186,128 @@ def test_a_lively_footbridge():
         assert first.time_s - record.block.time_s == pytest.approx(at_s, abs=0.5)
 
 
+def struck(*extras):
+    return TRAFFIC.having(TRAFFIC.samples + sum(extras))
+
+
+def severities(found):
+    return [each.severity for each in found if each.waveform]
+
+
+@pytest.mark.parametrize("later_s", [15.03, 15.2, 17, 19.5])
+@pytest.mark.parametrize(("peak_g", "severity"), [(0.1, "major"), (0.27, "critical")])
+def test_a_blow_on_a_deck_that_has_calmed_is_another_impact(later_s, peak_g, severity):
+    """However soon after the first one's waveform it comes."""
+    record = struck(ringing(60, 0.16), ringing(60 + later_s, peak_g))
+    assert severities(impacts(record)) == ["major", severity]
+
+
+def test_a_higher_severity_is_never_swallowed():
+    """A critical shock comes though the shaking goes on, and the shocks that follow it do not."""
+    shocks = (ringing(at_s, 0.17) for at_s in range(64, 99, 4))
+    record = struck(ringing(46, 0.15, decay_s=20), *shocks)
+    assert severities(impacts(record)) == ["major", "critical"]
+
+
+def test_shaking_that_swells_again_is_one_event():
+    """It dips under the level of gradual shaking, but never calms."""
+    swell = 0.06 * np.exp(-(((SECONDS - 86) / 2) ** 2)) * np.sin(2 * np.pi * 12.5 * (SECONDS - 62))
+    assert severities(impacts(struck(ringing(62, 0.1, decay_s=100), swell))) == ["major"]
+
+
+def with_gaps(record, *gaps_s, cuts=()):
+    """The impacts when each (start, end) is lost. A break ends the data, as in the pipeline."""
+    trigger, found, last = trigger_of(record), [], None
+    edges = [0, *(round(100 * each) for gap in gaps_s for each in gap), record.samples.shape[1]]
+    for start, stop in zip(edges[::2], edges[1::2], strict=True):
+        inner = sorted(each for each in cuts if start < each < stop)
+        first, *rest = record.block.parts([start, *inner, stop])
+        for block in (replace(first, gap_s=last and (start - last) / 100), *rest):
+            found += trigger.feed(block)
+        found += trigger.finish()
+        last = stop
+    return found
+
+
+@pytest.mark.parametrize("gap_s", [(69.9, 70), (65.13, 70), (70.1, 70.2)])
+@pytest.mark.parametrize(("peak_g", "severity"), [(0.1, "major"), (0.45, "critical")])
+def test_a_blow_beside_a_short_gap(gap_s, peak_g, severity):
+    """It is judged against the minute before, and its waveform holds nothing from there."""
+    record = struck(ringing(70.05, peak_g))
+    first, whole = with_gaps(record, gap_s)
+    assert whole.severity == severity
+    assert first.time_s - record.block.time_s == pytest.approx(max(70.06, gap_s[1]), abs=0.02)
+    start = round(100 * gap_s[1])
+    assert np.array_equal(whole.waveform.samples[:, :99], record.samples[:, start : start + 99])
+
+
+def test_a_slow_blow_after_a_gap_keeps_its_severity():
+    """It could be footsteps until it passes their level, and is then graded as a blow."""
+    after = np.maximum(SECONDS - 70.05, 0)
+    record = struck(0.8 * np.exp(-after / 2) * np.sin(2 * np.pi * 4 * after))
+    channels = tuple(replace(each, full_scale=2) for each in record.layout.channels)
+    record = Record(replace(record.layout, channels=channels), record.block)
+    assert severities(with_gaps(record, (69.9, 70))) == ["critical"]
+
+
+@given(st.lists(st.integers(0, 10_000), max_size=200), st.integers(0, 99))
+def test_cutting_changes_nothing_around_gaps(cuts, seed):
+    """Nor does it for blows that follow each other closely."""
+    rng, record = np.random.default_rng(seed), TRAFFIC
+    for at_s in (40, rng.uniform(54, 60), rng.uniform(70, 80)):
+        record = record.struck(at_s, rng.uniform(0.1, 0.3), rng)
+    gaps_s = (rng.uniform(38, 39.9), 40), (rng.uniform(70, 72), 72.1)
+    cut, whole = (with_gaps(record, *gaps_s, cuts=each) for each in (cuts, ()))
+    assert [each.explanation for each in cut] == [each.explanation for each in whole]
+
+
+@pytest.mark.parametrize("step_g", [0.04, -0.06, 0.3])
+@pytest.mark.parametrize("settling_s", [0.05, 1, np.inf])
+def test_a_zero_that_moves_in_a_gap(step_g, settling_s):
+    """It is no impact, whether it stays or settles, and a later blow is measured from it."""
+    zero = step_g * (SECONDS >= 70) * np.exp(-np.maximum(SECONDS - 70, 0) / settling_s)
+    assert not with_gaps(struck(zero, ringing(73, 0.02)), (69.9, 70))
+    _, whole = with_gaps(struck(zero, ringing(78, 0.1)), (69.9, 70))
+    assert whole.peak_g == pytest.approx(0.1, abs=0.015)
+
+
+def test_gaps_multiply_no_quake_and_make_no_jogger_an_impact():
+    """What was going on before a short gap is still going on after it."""
+    gaps_s = [(at_s, at_s + 0.13) for at_s in range(64, 90, 3)]
+    assert severities(with_gaps(struck(ringing(62, 0.15, decay_s=100)), *gaps_s)) == ["major"]
+    for end_s in np.arange(70.5, 84, 0.7):
+        for lost_s in (0.13, 4):
+            assert not with_gaps(struck(jogger(70, 0.3)), (end_s - lost_s, end_s))
+
+
+def test_a_long_gap_forgets_the_background():
+    """Steady shaking that began while nothing was measured is no impact."""
+    loud = np.random.default_rng(0).normal(0, 0.05, (5, 10_000)) * (SECONDS > 60)
+    assert not with_gaps(struck(loud), (50, 70))
+
+
+@pytest.mark.parametrize(
+    ("at", "value_g", "length"),
+    [(7012, 3, 1), (7500, 3, 1), (7500, 3, 3), (7500, 0.45, 1), (7500, -0.4, 30)],
+)
+def test_a_spike_does_not_make_a_blow_critical(at, value_g, length):
+    """Nor does a drop-out that is filled with one value."""
+    samples = TRAFFIC.samples + ringing(70, 0.09, decay_s=0.1)
+    samples[0, at : at + length] = value_g
+    found = impacts(TRAFFIC.having(samples))
+    assert [each.severity for each in found] == ["major", "major"]
+    assert found[1].peak_g == pytest.approx(0.075, abs=0.015)
+
+
+def test_a_short_blow_or_clipping_does_make_it_critical():
+    """One channel may ring briefly or stay at its rail, or several may touch their rails."""
+    short, held, touched = (TRAFFIC.samples + ringing(70, 0.09) for _ in range(3))
+    short[0] += ringing(75, 0.6, decay_s=0.03)
+    held[0, 7500:7508] = touched[:3, 7500] = 0.5
+    for samples in (short, held, touched):
+        assert severities(impacts(TRAFFIC.having(samples))) == ["critical"]
+
+
 def play(trigger, extra=0, times=1):
     """The number of impacts in the traffic with something added, 100 s each time."""
     block = TRAFFIC.having(TRAFFIC.samples + extra).block

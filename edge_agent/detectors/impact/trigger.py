@@ -11,31 +11,23 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_agent.checkpoints import SavedState
+from edge_agent.detectors.impact import shape
+from edge_agent.detectors.impact.background import Background, Pieces, between
 from edge_agent.detectors.impact.settings import ImpactSettings
 from edge_agent.detectors.impact.traffic import GRADUAL, RHYTHMIC, SUDDEN, Traffic
-from edge_agent.messages import Severity
-from edge_agent.quality.waveform import rails, together
+from edge_agent.messages import SEVERITIES, Severity
+from edge_agent.quality.waveform import rails
 from edge_agent.signals import Block, Floats, Layout, Mask, Samples, Window
 
 _HOP_S = 0.25
 _SPAN_HOPS = 4
 _EARLIER_HOPS = 12
-_SUDDEN_GROWTH = 3.0
-"""Within a span, over the hops before it. Traffic builds up more slowly, or in a rhythm."""
-_STEP_S = (0.25, 0.8)
-"""From a sprint to a slow walk."""
-_RHYTHM_S = 1.5
-_RHYTHMIC_CORRELATION = 0.8
-_HIGHEST_FOOTFALL_HZ = 12.0
-"""Harmonics above the fourth are too weak to drive a deck."""
-_BACKGROUND_HOPS = 240
-_BACKGROUND_SAMPLES_A_HOP = 6
-_ROUGH_SAMPLES = 30
-_MAD_TO_RMS = 1.4826
-_LASTING_SAMPLES = 5
-_NEAR_SAMPLES = 24
-_RINGING_SIGMAS = 4.5
+_SHORT_GAP_S = 10.0
+"""After no more than this, the minute before the gap is still most of the last minute."""
 _CALM_S = 5.0
+"""Longer than the lulls in an earthquake's strong motion."""
+_NEW_SHOCK_GROWTH = 2.0
+"""Over the peak that was reported. One spell of shaking seldom varies by as much."""
 _CRITICAL_LEVELS = 4.0
 
 
@@ -63,7 +55,6 @@ class _Event:
     time_s: float
     offsets: Floats
     backgrounds: Floats
-    peak_g: float
     kinds: dict[int, int]
     """Of motion, on each channel that passed its level."""
     level_g: float
@@ -82,7 +73,7 @@ class ImpactTrigger:
         self._rails = rails(layout.channels)[self._rows]
         self._hop = max(4, round(_HOP_S * sample_rate_hz))
         self._span = _SPAN_HOPS * self._hop
-        self._stride = max(1, self._hop // _BACKGROUND_SAMPLES_A_HOP)
+        self._lookback = self._span + _EARLIER_HOPS * self._hop
         self._before = round(settings.before_s * sample_rate_hz)
         self._after = round(settings.after_s * sample_rate_hz)
         self._traffic = Traffic([layout.names[row] for row in self._rows], settings.level_g)
@@ -93,19 +84,35 @@ class ImpactTrigger:
         self._count = self._decided = 0
         self._waiting: list[Samples] = []
         """Blocks that have completed no hop yet."""
-        # Each piece with the position of its end: all the raw samples, and a thinned minute.
-        self._raw: deque[tuple[int, Samples]] = deque()
-        self._thinned: deque[tuple[int, Samples]] = deque()
+        self._resumed = 0
+        """The first sample after the latest short gap. No span or waveform starts before it."""
+        self._ended = False
+        self._raw: Pieces = deque()
+        self._background = Background(self._hop)
         self._tail = np.empty((len(self._rows), 0), np.float32)
         self._event: _Event | None = None
-        self._shaking_until = 0
-        self._shaking_g = 0.0
+        self._shaking_until = -1
+        self._reported: tuple[float, Severity] = (0.0, "major")
+        """The peak and severity of the latest whole waveform."""
+
+    def _resume(self) -> None:
+        """Keep what is known across a short gap. The hop that it broke is filled with NaN."""
+        lost = -self._count % self._hop
+        self._waiting.append(np.full((len(self._layout.channels), lost), np.nan, np.float32))
+        self._count += lost
+        self._remember()
+        self._resumed = self._decided = self._count
+        self._ended = False
 
     def feed(self, block: Block) -> list[Impact]:
         """Each impact comes twice: within a second, and again with its waveform."""
         if not len(self._rows):
             return []
         impacts = self.finish() if block.gap_s is not None else []
+        if self._count and 0 < (block.gap_s or 0) <= _SHORT_GAP_S:
+            self._resume()
+        elif self._ended:
+            self._begin()
         self._waiting.append(block.samples)
         self._count += block.samples.shape[1]
         if self._decided + self._hop <= self._count:
@@ -121,7 +128,8 @@ class ImpactTrigger:
             # The levels change only between minutes.
             length = min(whole, self._left)
             stop = self._decided + length
-            if self._event or self._is_lively(self._decided + self._hop - self._span, stop):
+            start = self._decided + self._hop - self._span
+            if self._is_following(self._decided) or self._is_lively(start, stop):
                 impacts += self._watch(self._decided, stop, block)
             self._decided += length
             self._left -= length
@@ -141,32 +149,29 @@ class ImpactTrigger:
         """The data has ended or broken off: give up a waveform that is not yet whole."""
         if self._waiting:
             self._remember()
-        impacts = (
-            [self._with_waveform(self._event, self._count, self._count)] if self._event else []
-        )
-        self._begin()
-        return impacts
+        self._ended = True
+        return [self._close(self._event, self._count, self._count)] if self._event else []
 
     def _remember(self) -> None:
         waiting, self._waiting = self._waiting, []
         samples = np.concatenate(waiting, axis=1) if len(waiting) > 1 else waiting[0]
         oldest = (self._event.onset if self._event else self._decided - self._span) - self._before
-        oldest = min(oldest, self._decided - self._span - _EARLIER_HOPS * self._hop)
+        oldest = min(oldest, self._decided - self._lookback)
         while self._raw and self._raw[0][0] <= oldest:
             self._raw.popleft()
-        oldest = self._decided - self._span - _BACKGROUND_HOPS * self._hop
-        while self._thinned and self._thinned[0][0] * self._stride <= oldest:
-            self._thinned.popleft()
-        watched, first = samples[self._pick], self._count - samples.shape[1]
-        thinned = watched[:, -first % self._stride :: self._stride].copy()
+        watched = samples[self._pick]
         self._raw.append((self._count, samples))
-        self._thinned.append((math.ceil(self._count / self._stride), thinned))
+        self._background.add(watched, self._count, self._decided - self._span)
         self._tail = np.concatenate((self._tail, watched), axis=1)
 
     def _recent(self, start: int, stop: int) -> Samples:
         """The watched rows, from no earlier than the span of the first hop still to decide."""
         origin = self._count - self._tail.shape[1]
         return self._tail[:, max(0, start - origin) : stop - origin]
+
+    def _is_following(self, end: int) -> bool:
+        """Whether an impact's waveform, or the shaking that came with it, is still going on."""
+        return self._event is not None or end <= self._shaking_until
 
     def _is_lively(self, start: int, stop: int) -> bool:
         """A cheap test that almost every stretch fails."""
@@ -184,7 +189,7 @@ class ImpactTrigger:
         records_g = np.where(sudden, *traffic.records_g())
         higher = set(np.flatnonzero((peaks > records_g).any(axis=1)).tolist())
         for hop, end in enumerate(range(start + self._hop, stop + 1, self._hop)):
-            if self._event or hop in striking:
+            if self._is_following(end) or hop in striking:
                 impacts += self._decide(end, sudden[hop], block)
             if hop in higher:
                 self._learn(end, middles[hop], peaks[hop], sudden[hop])
@@ -194,7 +199,7 @@ class ImpactTrigger:
         """(hops, channels): the middle before each span, the peak from there, and if sudden."""
         reach = _EARLIER_HOPS + _SPAN_HOPS - 1
         first = max(0, start - reach * self._hop)
-        hops = _between(self._raw, first, stop)[self._pick].reshape(len(self._rows), -1, self._hop)
+        hops = between(self._raw, first, stop)[self._pick].reshape(len(self._rows), -1, self._hop)
         ends = np.arange((start - first) // self._hop, hops.shape[1])
         windows = np.maximum(0, np.add.outer(np.arange(-reach, 1), ends))
         hops = np.ascontiguousarray(hops.T)
@@ -205,106 +210,121 @@ class ImpactTrigger:
             np.fmax.reduce(highs[_EARLIER_HOPS:]) - middles,
             middles - np.fmin.reduce(lows[_EARLIER_HOPS:]),
         )
-        return middles, peaks, peaks >= _SUDDEN_GROWTH * (high - middles)
+        return middles, peaks, peaks >= shape.SUDDEN_GROWTH * (high - middles)
 
     def _learn(self, end: int, middles: Samples, peaks: Samples, sudden: Mask) -> None:
         """A new highest peak is traffic if it moves like a structure, and not like a fault."""
         span = self._recent(end - self._span, end)
         for row in np.flatnonzero(peaks > np.where(sudden, *self._traffic.records_g())).tolist():
             swing, peak_g = (span[row] - middles[row]).astype(float), float(peaks[row])
-            if math.isfinite(peak_g) and _returns(swing, peak_g / 2) and _rings(swing, peak_g / 4):
+            pulse = math.isfinite(peak_g) and shape.returns(swing, peak_g / 2)
+            if pulse and shape.rings(swing, peak_g / 4):
                 blow = sudden[row] and not self._follows_footsteps(row, end)
+                blow = blow and not self._gap_may_hide_footsteps(row, end)
                 self._traffic.learn(row, peak_g, blow)
 
     def _follows_footsteps(self, row: int, end: int) -> bool:
-        start = max(0, end - self._span - _EARLIER_HOPS * self._hop)
-        return _is_rhythmic(_between(self._raw, start, end)[self._rows[row]], self._rate_hz)
+        samples = between(self._raw, max(0, end - self._lookback), end)
+        return shape.is_rhythmic(samples[self._rows[row]], self._rate_hz)
+
+    def _gap_may_hide_footsteps(self, row: int, end: int) -> bool:
+        if not self._resumed or end - self._resumed >= shape.RHYTHM_KNOWN_S * self._rate_hz:
+            return False
+        span = self._recent(max(self._resumed, end - self._span), end)
+        return shape.may_be_footsteps(span[row], self._hop, self._rate_hz)
 
     def _decide(self, end: int, sudden: Mask, block: Block) -> list[Impact]:
+        still_shaking = end <= self._shaking_until
+        # Once struck, the deck is shaking for as long as it passes the lowest of the levels.
+        shaking = self._find(end, None)
         if self._event:
             stop = self._event.onset + self._after
-            if end < stop:
-                return []
-            impact = self._with_waveform(self._event, stop, end)
-            self._event, self._shaking_g = None, impact.peak_g
-            self._shaking_until = end + round(_CALM_S * self._rate_hz)
-            return [impact]
-        event = self._find(end, sudden)
+            if shaking and shaking.onset < stop:
+                self._keep_shaking(end)
+            return [self._close(self._event, stop, end)] if end >= stop else []
+        event = self._find(end, sudden) if shaking else None
+        if event or (shaking and still_shaking):
+            self._keep_shaking(end)
         if event is None:
-            return []
-        # Shaking that outlasts its waveform is the same event, unless it grows much stronger.
-        still_shaking = end <= self._shaking_until and event.peak_g < 2 * self._shaking_g
-        if still_shaking:
-            self._shaking_until = end + round(_CALM_S * self._rate_hz)
             return []
         into_block = event.onset - (self._count - block.samples.shape[1])
         event.time_s = block.time_s + into_block / block.sample_rate_hz
-        self._event, event.before = event, self.save()
+        event.before = self.save()
+        impact = self._describe(event, between(self._raw, event.onset, end), end)
+        if still_shaking and not self._is_worse(impact):
+            return []
+        self._event = event
         self._traffic.strike(event.kinds)
-        return [self._describe(event, _between(self._raw, event.onset, end), end)]
+        return [impact]
 
-    def _find(self, end: int, sudden: Mask) -> _Event | None:
-        start = max(self._hop, end - self._span)
+    def _keep_shaking(self, end: int) -> None:
+        self._shaking_until = end + round(_CALM_S * self._rate_hz)
+
+    def _is_worse(self, impact: Impact) -> bool:
+        peak_g, severity = self._reported
+        graver = SEVERITIES.index(impact.severity) > SEVERITIES.index(severity)
+        return graver or impact.peak_g >= _NEW_SHOCK_GROWTH * peak_g
+
+    def _find(self, end: int, sudden: Mask | None) -> _Event | None:
+        """Motion in the span that passes the level of its kind; without ``sudden``, of a blow."""
+        start = max(self._hop, self._resumed, end - self._span)
         if start >= end:
             return None
         span = self._recent(start, end)
-        offsets, backgrounds = self._background(start)
-        # In the first seconds the background is known only roughly.
-        ratio = self._settings.ratio * (1 + _ROUGH_SAMPLES * self._stride / start)
+        offsets, backgrounds = self._background.before(start, self._since_gap(end))
         swings = span - offsets[:, None]
-        kinds = np.where(sudden, SUDDEN, GRADUAL)
         peaks = np.fmax.reduce(np.abs(swings), axis=1)
-        for row in np.flatnonzero(peaks >= self._traffic.levels_g[SUDDEN]).tolist():
-            if self._follows_footsteps(row, end):
-                kinds[row] = RHYTHMIC
+        limits = self._settings.ratio * self._background.margin(start) * backgrounds
+        kinds = np.full(len(span), SUDDEN)
+        if sudden is not None:
+            kinds[~sudden] = GRADUAL
+            for row in np.flatnonzero(peaks >= self._traffic.levels_g[SUDDEN]).tolist():
+                if self._follows_footsteps(row, end):
+                    kinds[row] = RHYTHMIC
+                elif self._gap_may_hide_footsteps(row, end):
+                    # The doubt may withhold an alarm, but must not lower its severity.
+                    limits[row] = max(limits[row], self._traffic.levels_g[RHYTHMIC, row])
         levels = self._traffic.levels_g[kinds, np.arange(len(kinds))]
-        limits = np.maximum(levels, ratio * backgrounds)
+        limits = np.maximum(levels, limits)
+        railed = np.abs(span) >= self._rails[:, None]
+        if not shape.is_motion(swings, railed, limits, shape.ringing_floor(levels, backgrounds)):
+            return None
         over = np.abs(swings) >= limits[:, None]
         rows = np.flatnonzero(over.any(axis=1))
-        clipped = (over & (np.abs(span) >= self._rails[:, None])).any(axis=1).sum()
-        # A failing sensor steps to a new value and stays, or jumps to one value and back.
-        pulses = [row for row in rows if _returns(swings[row], limits[row])]
-        least = np.maximum(levels / 4, _RINGING_SIGMAS * backgrounds)
-        # A logger that fills a drop-out with one value does so on all its channels at once.
-        wide = sum(
-            over[row].sum() >= _LASTING_SAMPLES and np.ptp(span[row, over[row]]) > 0
-            for row in pulses
-        )
-        if not (
-            together(int(max(clipped, wide)), len(span))
-            or any(_rings(swings[row], least[row]) for row in pulses)
-        ):
-            return None
         onset = start + int(over.any(axis=0).argmax())
         row = rows[(peaks / levels)[rows].argmax()]
-        peak_g, passed = float(peaks[rows].max()), {int(each): int(kinds[each]) for each in rows}
-        return _Event(onset, 0.0, offsets, backgrounds, peak_g, passed, float(levels[row]))
+        passed = {int(each): int(kinds[each]) for each in rows}
+        return _Event(onset, 0.0, offsets, backgrounds, passed, float(levels[row]))
 
-    def _background(self, stop: int) -> tuple[Floats, Floats]:
-        """Each channel's offset and RMS, by medians, which a quake's slow start does not move."""
-        start = max(0, stop - _BACKGROUND_HOPS * self._hop)
-        past = _between(self._thinned, *(math.ceil(each / self._stride) for each in (start, stop)))
-        offsets = _medians(past)
-        return offsets, _MAD_TO_RMS * _medians(np.abs(past - offsets[:, None].astype(np.float32)))
+    def _since_gap(self, end: int) -> Samples | None:
+        """The latest of the watched samples, if the background reaches back across a gap."""
+        if not self._resumed or end - self._resumed >= self._background.length:
+            return None
+        return between(self._raw, max(self._resumed, end - self._lookback), end)[self._pick]
 
-    def _with_waveform(self, event: _Event, stop: int, end: int) -> Impact:
-        samples = _between(self._raw, max(0, event.onset - self._before), stop)
+    def _close(self, event: _Event, stop: int, end: int) -> Impact:
+        """End the event with its second report, whose waveform runs to ``stop``."""
+        samples = between(self._raw, max(self._resumed, event.onset - self._before), stop)
         end_s = event.time_s + (stop - event.onset) / self._rate_hz
         usable = np.asarray(np.isfinite(samples).all(axis=1))
-        waveform = Window(samples, self._rate_hz, usable, np.empty(0), end_s, stop / self._rate_hz)
-        return self._describe(event, samples[:, event.onset - stop :], end, waveform)
+        run_s = (stop - self._resumed) / self._rate_hz
+        waveform = Window(samples, self._rate_hz, usable, np.empty(0), end_s, run_s)
+        impact = self._describe(event, samples[:, event.onset - stop :], end, waveform)
+        self._event, self._reported = None, (impact.peak_g, impact.severity)
+        return impact
 
     def _describe(
         self, event: _Event, raw: Samples, end: int, waveform: Window | None = None
     ) -> Impact:
         """``end`` is the sample at which this is decided."""
-        watched = raw[self._pick]
-        swings = np.abs(watched - event.offsets[:, None])
-        peaks = np.nan_to_num(swings, posinf=0).max(axis=1)
+        watched, level_g = raw[self._pick], event.level_g
+        railed = np.abs(watched) >= self._rails[:, None]
+        floors = shape.ringing_floor(level_g, event.backgrounds)
+        sizes = shape.sizes_of_motion(watched - event.offsets[:, None], railed, level_g, floors)
+        peaks = sizes.max(axis=1)
         row = int((peaks * (peaks >= self._settings.ratio * event.backgrounds)).argmax())
         peak_g, channel = float(peaks[row]), self._layout.channels[self._rows[row]]
-        clipped = bool((np.abs(watched) >= self._rails[:, None]).any())
-        level_g = event.level_g
+        clipped = bool(sizes[railed].any())
         words = (
             f"An impact or earthquake reached {'at least ' * clipped}{peak_g:.2g} g on "
             f"{channel.name}, against a background of {event.backgrounds[row]:.2g} g; "
@@ -314,49 +334,3 @@ class ImpactTrigger:
         severity: Severity = "critical" if severe else "major"
         agos = self._count - event.onset, self._count - end
         return Impact(event.time_s, peak_g, severity, words, *agos, event.before, waveform)
-
-
-def _between(pieces: deque[tuple[int, Samples]], start: int, stop: int) -> Samples:
-    """A copy of these samples, as far as the pieces hold them."""
-    parts = (
-        piece[:, max(0, start - end + piece.shape[1]) : max(0, stop - end + piece.shape[1])]
-        for end, piece in pieces
-        if end >= start
-    )
-    return np.concatenate(list(parts), axis=1)
-
-
-def _medians(rows: Samples) -> Floats:
-    """Of each row's numbers; NaN where it has none."""
-    middles = np.count_nonzero(~np.isnan(rows), axis=1) // 2
-    medians: Floats = np.sort(rows, axis=1)[np.arange(len(rows)), middles].astype(float)
-    return medians
-
-
-def _is_rhythmic(row: Samples, rate_hz: float) -> bool:
-    """Whether the row's end repeats what it did one footstep earlier, at any size."""
-    centred = np.nan_to_num(row - np.nanmean(row), posinf=0, neginf=0).astype(float)
-    length, least, most = (max(1, round(each * rate_hz)) for each in (_RHYTHM_S, *_STEP_S))
-    padded = np.concatenate((np.zeros(length + most), centred))
-    latest, earlier = padded[-length:], padded[-length - most : -least]
-    energies = (latest @ latest) * np.correlate(earlier**2, np.ones(length))
-    repeats = np.correlate(earlier, latest) > _RHYTHMIC_CORRELATION * np.sqrt(energies)
-    # The slope's RMS over the signal's gives its mean angular frequency.
-    slow = np.diff(latest).std() * rate_hz < 2 * np.pi * _HIGHEST_FOOTFALL_HZ * latest.std()
-    return bool(slow and repeats.any())
-
-
-def _returns(swing: Floats, limit: float) -> bool:
-    """Whether the signal passes the limit and afterwards comes back."""
-    first = int((np.abs(swing) >= limit).argmax())
-    back = swing[first:] * np.sign(swing[first]) <= limit / 3
-    return bool(back.any() and (first or (swing[:1] * swing <= -(limit**2) / 3).any()))
-
-
-def _rings(swing: Floats, least: float) -> bool:
-    """Whether the peak has several samples beside it that are large and on the move."""
-    sizes = np.nan_to_num(np.abs(swing[1:]))
-    peak = int(sizes.argmax())
-    lively = (sizes >= max(least, sizes[peak] / 10)) & (swing[1:] != swing[:-1])
-    near = lively[max(0, peak - _NEAR_SAMPLES) : peak + _NEAR_SAMPLES]
-    return bool(near.sum() >= _LASTING_SAMPLES)
