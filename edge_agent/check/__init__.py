@@ -11,7 +11,7 @@ from edge_agent.check.sources import SourceCheck
 from edge_agent.detectors.contract import Detector
 from edge_agent.detectors.table import DetectorTable
 from edge_agent.errors import UserError
-from edge_agent.messages import Alarm, Status
+from edge_agent.messages import Alarm, Status, alarm_name
 from edge_agent.service.configuration import Configurator
 from edge_agent.service.control import NotRunningError, ask
 from edge_agent.settings import Settings, load_settings
@@ -20,6 +20,15 @@ from edge_agent.store.folder import folder_for
 from edge_agent.store.history import parse_message
 
 __all__ = ["Outcome", "check_gateway"]
+
+_ALARM_OF_LINE = {
+    "accelerator": "system-accelerator",
+    "broker": "system-uplink",
+    "disk": "system-storage",
+    "model": "system-model",
+}
+"""The service's alarms about what a line of the check tries too."""
+_UNREAD = "the running service does not report on this source; restart it"
 
 
 def check_gateway(config: Path, duration_s: float, say: Callable[[str], None]) -> Iterator[Outcome]:
@@ -34,14 +43,7 @@ def check_gateway(config: Path, duration_s: float, say: Callable[[str], None]) -
     with ExitStack() as cleanup:
         checkup = _Checkup(settings, folder, cleanup)
         yield attempt("service", checkup.find_service)
-        loading = attempt("model", checkup.load)
-        yield from checkup.sources(duration_s, say)
-        yield attempt("model", checkup.fit) if loading.status == "ok" else loading
-        yield checkup.accelerator()
-        yield checkup.broker()
-        yield check_clock()
-        yield check_disk(folder, settings.storage)
-        yield checkup.speed()
+        yield from checkup.with_alarms(checkup.parts(duration_s, say))
 
 
 class _Checkup:
@@ -52,6 +54,7 @@ class _Checkup:
         self._devices_free = False
         self._status: Status | None = None
         self._alarms: list[Alarm] = []
+        self._troubles: dict[int, str | None] = {}
         self._offline: str | None = None
         self._table: DetectorTable | None = None
         self._sources: list[SourceCheck] = []
@@ -65,9 +68,32 @@ class _Checkup:
             return "not running, so the devices are tried directly"
         self._status = Status.model_validate(answer["status"])
         self._offline = answer["offline"]
+        self._troubles = dict(enumerate(answer.get("sources", ())))
         messages = map(parse_message, answer["current"])
         self._alarms = [each for each in messages if isinstance(each, Alarm) and each.active]
         return f"{self._status.version} is running, so it is asked about the devices that it holds"
+
+    def with_alarms(self, outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+        """Each open system or sensor alarm fails the line of its part, or one of its own."""
+        left = {a.name: a.explanation for a in self._alarms if a.type in ("sensor", "system")}
+        for outcome in outcomes:
+            part, _, channel = outcome.name.partition(" ")
+            is_sensor = part in ("channel", "thermometer")
+            name = alarm_name("sensor", channel) if is_sensor else _ALARM_OF_LINE.get(part, "")
+            overruled = name in left and outcome.status != "failed"
+            yield Outcome(outcome.name, "failed", left.pop(name)) if overruled else outcome
+        for name, explanation in left.items():
+            yield Outcome(name, "failed", explanation)
+
+    def parts(self, duration_s: float, say: Callable[[str], None]) -> Iterator[Outcome]:
+        loading = attempt("model", self.load)
+        yield from self.sources(duration_s, say)
+        yield attempt("model", self.fit) if loading.status == "ok" else loading
+        yield self.accelerator()
+        yield self.broker()
+        yield check_clock()
+        yield check_disk(self._folder, self._settings.storage)
+        yield self.speed()
 
     def load(self) -> str:
         settings = self._settings
@@ -91,17 +117,15 @@ class _Checkup:
             self._sources.append(check := SourceCheck(settings, index, expected))
             yield from check.open()
             yield from check.devices()
-            if self._devices_free or not settings.live or section.type == "folder":
+            trouble = self._troubles.get(index, _UNREAD) if status else None
+            if section.type == "folder":
+                yield from check.from_files(duration_s, running=bool(status), trouble=trouble)
+            elif self._devices_free or not settings.live:
                 yield from check.at_first_hand(duration_s, say)
             elif status:
-                age_s = status.data_age_s
-                measuring = age_s is not None and age_s < settings.alarms.stale_after_s
-                yield from check.at_second_hand(measuring, self._alarms)
+                yield from check.at_second_hand(trouble)
             else:
                 yield Outcome("signals", "skipped", "a service may hold the devices")
-        for alarm in self._alarms:
-            if alarm.name.startswith("system-source"):
-                yield Outcome(alarm.name.removeprefix("system-"), "failed", alarm.explanation)
 
     def _layouts(self) -> list[Layout]:
         """Of all sources, or of none unless each has opened and knows its channels."""
@@ -145,6 +169,8 @@ class _Checkup:
         return Outcome(name, "failed", trouble or "on the CPU; see 'edge-agent status' for why")
 
     def broker(self) -> Outcome:
+        if self._offline:
+            return Outcome("broker", "failed", self._offline)
         mqtt = self._settings.mqtt
         # The service's own client id would evict it, and its credentials are closed to others.
         needs_its_place = mqtt.client_id or (mqtt.username and not mqtt.password_file)
@@ -152,9 +178,6 @@ class _Checkup:
             return check_broker(self._settings, every_topic=self._devices_free)
         if self._status is None:
             return Outcome("broker", "skipped", "a service may hold the connection")
-        refusals = (each.explanation for each in self._alarms if each.name == "system-uplink")
-        if trouble := self._offline or next(refusals, None):
-            return Outcome("broker", "failed", trouble)
         return Outcome("broker", "ok", "the service is connected; stop it to try an alarm's path")
 
     def speed(self) -> Outcome:

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ class Capture:
     block: Block
     readings: Floats
     """Each slow channel's last reading; NaN for a fault or for none."""
-    cpu_share: float
+    cpu_share: float = 0.0
     """What reading a live source took, as a share of one core."""
 
 
@@ -63,7 +63,7 @@ def capture(source: Source, duration_s: float) -> Capture:
 def _read(source: Source, duration_s: float, stop: threading.Event) -> Capture:
     """It goes on for a while longer if a live slow channel has not been heard from."""
     layout, blocks, held_s, broken = source.layout, list[Block](), 0.0, False
-    latest: dict[int, float] = {}
+    latest: dict[str, float] = {}
     began_s = ended_s = patience_s = 0.0
     with closing(source.blocks(stop)) as stream:  # type: ignore[type-var]
         for block in stream:
@@ -74,28 +74,34 @@ def _read(source: Source, duration_s: float, stop: threading.Event) -> Capture:
                 began_s = began_s or ended_s
                 blocks.append(block.part(0, min(wanted, block.samples.shape[1])))
                 held_s += blocks[-1].duration_s
-            latest |= {
-                k: each.values[-1] for k, each in enumerate(block.readings) if each.values.size
-            }
+            read = zip(layout.slow_names, block.readings, strict=False)
+            latest |= {name: each.values[-1] for name, each in read if each.values.size}
             waiting = isinstance(source, LiveSource) and len(latest) < len(layout.slow)
             enough = broken or wanted <= block.samples.shape[1]
             if enough and not (waiting and time.monotonic() < patience_s):
                 break
+    heard = captured(layout, blocks, latest, source.trouble)
+    return heard if layout.simulated else replace(heard, cpu_share=(ended_s - began_s) / held_s)
+
+
+def captured(
+    layout: Layout, blocks: Sequence[Block], latest: Mapping[str, float], trouble: str | None = None
+) -> Capture:
+    """From blocks that follow each other, and the slow channels' last readings by name."""
     least = 10 * _FRAMES if layout.channels else 1
     if sum(each.samples.shape[1] for each in blocks) < least:
-        raise UserError(source.trouble or "too few samples to judge; give more --seconds or data")
+        raise UserError(trouble or "too few samples to judge; give more --seconds or data")
     samples = np.hstack([each.samples for each in blocks])
     return Capture(
         Block(samples, blocks[-1].sample_rate_hz, blocks[0].time_s),
-        np.array([latest.get(row, np.nan) for row in range(len(layout.slow))]),
-        0.0 if layout.simulated else (ended_s - began_s) / held_s,
+        np.array([latest.get(name, np.nan) for name in layout.slow_names]),
     )
 
 
-def judge(source: Source, heard: Capture, settings: SensorSettings) -> Iterator[Outcome]:
+def judge(
+    layout: Layout, heard: Capture, faults: Mapping[str, str], settings: SensorSettings
+) -> Iterator[Outcome]:
     """An outcome for each channel. The source's own cause for a fault goes before any guess."""
-    layout = source.layout
-    faults = source.faults if isinstance(source, LiveSource) else {}
     outcomes = [*_judge_sampled(heard.block, layout, settings)] if layout.channels else []
     outcomes += map(_judge_slow, layout.slow, heard.readings)
     for name, outcome in zip((*layout.names, *layout.slow_names), outcomes, strict=True):

@@ -3,26 +3,30 @@
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from edge_agent.check.outcome import Outcome, attempt
 from edge_agent.check.sensors import Capture, capture, judge, line_name
+from edge_agent.check.tail import Tail
 from edge_agent.clock import SYSTEM_CLOCK
 from edge_agent.errors import UserError
-from edge_agent.messages import Alarm
+from edge_agent.messages import utc
 from edge_agent.recordings import Selection
 from edge_agent.settings import Settings, SourceSettings
 from edge_agent.settings.folder import FolderSettings
-from edge_agent.settings.replay import FileSettings, ReplaySettings
+from edge_agent.signals import Layout
 from edge_agent.sources import Source, open_source
 from edge_agent.sources.folder_watch import FolderWatch
 from edge_agent.sources.live import LiveSource, SampledSource
 
 _HIDDEN_FROM_THE_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 """By ProtectHome and PrivateTmp in its unit."""
-_OLD_S = 86400.0
-"""A logger whose rhythm is not stated is taken to deliver at least daily."""
+_FILES_READ = 3
+"""The fewest from which the source learns a logger's rhythm, as it distrusts the first."""
+_BEING_WRITTEN_S = 60.0
+"""A file that changed so lately may be cut only because its logger has not finished."""
 
 
 class SourceCheck:
@@ -61,34 +65,78 @@ class SourceCheck:
             warming = isinstance(source, SampledSource) and source.warm_up_s
             first = f"Warming up for {warming:g} s, then listening" if warming else "Listening"
             say(f"{first} for {duration_s:g} s.")
-        elif source and isinstance(self._section, FolderSettings):
-            outcome, source = self._folder(self._section, source)
-            yield outcome
         if source:
-            yield from self._signals(source, duration_s)
+            yield from self._signals(source.layout, lambda: capture(source, duration_s))
 
-    def at_second_hand(self, measuring: bool, alarms: Sequence[Alarm]) -> Iterator[Outcome]:
-        """From a running service's own alarms, since a device has only one reader."""
+    def at_second_hand(self, trouble: str | None) -> Iterator[Outcome]:
+        """From what a running service says of this source, since a device has only one reader."""
         name = f"signals{self._suffix}"
-        if self.source is None:
-            return
-        if not measuring:
-            remedy = "see 'edge-agent status' for the cause, or wait for the warm-up to end"
-            yield Outcome(name, "failed", f"the service is getting no data; {remedy}")
-            return
-        yield Outcome(name, "ok", "the service is measuring; stop it to see each level")
-        faults = {each.channel: each.explanation for each in alarms if each.type == "sensor"}
-        for channel in (*self.source.layout.channels, *self.source.layout.slow):
-            if channel.name in faults:
-                yield Outcome(line_name(channel), "failed", faults[channel.name])
-            else:
+        if trouble:
+            yield Outcome(name, "failed", trouble)
+        elif self.source:
+            yield Outcome(name, "ok", "the service is measuring; stop it to see each level")
+            for channel in (*self.source.layout.channels, *self.source.layout.slow):
                 yield Outcome(line_name(channel), "ok", "no sensor alarm")
 
-    def _signals(self, source: Source, duration_s: float) -> Iterator[Outcome]:
-        """Tried even if a device is missing, as the others may measure."""
-        name, layout = f"signals{self._suffix}", source.layout
+    def from_files(
+        self, duration_s: float, *, running: bool, trouble: str | None
+    ) -> Iterator[Outcome]:
+        """A folder's newest data. ``trouble`` is what a ``running`` service says of it."""
+        section, name = self._section, f"folder{self._suffix}"
+        assert isinstance(section, FolderSettings)
+        if self.source is None:
+            return
         try:
-            heard = self.heard = capture(source, duration_s)
+            files = FolderWatch(section.path, section.pattern, SYSTEM_CLOCK).files()
+            _refuse_hidden(section.path.resolve())
+        except UserError as error:
+            yield Outcome(name, "failed", str(error))
+            return
+        except OSError as error:
+            remedy = "correct source.path, or let the service's user read it"
+            yield Outcome(name, "failed", f"cannot list {section.path}: {error.strerror}; {remedy}")
+            return
+        if not files:
+            empty = f"{section.path} holds no {section.pattern} yet"
+            yield Outcome(name, "failed" if trouble else "warning", trouble or empty)
+            return
+        paths = sorted(files, key=lambda each: files[each].st_mtime)[-_FILES_READ:]
+        tail = Tail(section, self._expected, paths, duration_s)
+        if trouble := trouble or self._from_the_future(section, paths, tail):
+            yield Outcome(name, "failed", trouble)
+        # A running service has learned how often the logger delivers, which files may not show.
+        elif tail.trouble and not (running and tail.layout):
+            unfinished = time.time() - files[paths[-1]].st_mtime < _BEING_WRITTEN_S
+            yield Outcome(
+                name, "warning" if unfinished and not tail.late else "failed", tail.trouble
+            )
+        else:
+            seen = f"the newest data is from {utc(tail.last_s):%Y-%m-%d %H:%M} UTC"
+            yield Outcome(name, "ok", f"{paths[-1].name} is the newest of {len(files)}; {seen}")
+        if tail.layout:
+            layout = replace(tail.layout, slow=self.source.layout.slow)
+            yield from self._signals(layout, lambda: tail.capture(layout))
+
+    def _from_the_future(
+        self, section: FolderSettings, paths: list[Path], tail: Tail
+    ) -> str | None:
+        """As the source says once it sees a table grow by rows.
+
+        Until then it allows for hourly deliveries, which would hide the next time zone.
+        """
+        if not tail.layout or tail.last_s <= time.time():
+            return None
+        by_rows = section.model_copy(update={"every_s": 1 / tail.layout.sample_rate_hz})
+        tails = (Tail(by_rows, self._expected, [path], 0) for path in reversed(paths))
+        return next(
+            (each.trouble for each in tails if each.late and each.last_s > time.time()), None
+        )
+
+    def _signals(self, layout: Layout, listen: Callable[[], Capture]) -> Iterator[Outcome]:
+        """Tried even if a device is missing, as the others may measure."""
+        name = f"signals{self._suffix}"
+        try:
+            heard = self.heard = listen()
         except UserError as error:
             skipped = Outcome(name, "skipped", f"mend the {self._to_mend} first")
             yield skipped if self._to_mend else Outcome(name, "failed", str(error))
@@ -97,35 +145,8 @@ class SourceCheck:
         rate = f" at {block.sample_rate_hz:g} Hz" if layout.channels else ""
         kind = "live" if self._settings.live else "replayed or simulated"
         yield Outcome(name, "ok", f"{block.duration_s:.0f} s{rate}, {kind}")
-        yield from judge(source, heard, self._settings.sensors)
-
-    def _folder(self, section: FolderSettings, source: Source) -> tuple[Outcome, Source | None]:
-        """Also a replay of the newest file, which stands for the logger's signals."""
-        name, path = f"folder{self._suffix}", section.path
-        try:
-            files = FolderWatch(path, section.pattern, SYSTEM_CLOCK).files()
-            _refuse_hidden(path.resolve())
-            if not files:
-                return Outcome(name, "warning", f"{path} holds no {section.pattern} yet"), None
-            newest = max(files, key=lambda each: files[each].st_mtime)
-            options = {key: getattr(section, key) for key in FileSettings.model_fields}
-            replay = ReplaySettings.model_construct(
-                type="replay", files=[newest], speed=0, **options
-            )
-            played = open_source(replay, self._expected)
-        except UserError as error:
-            return Outcome(name, "failed", str(error)), None
-        except OSError as error:
-            remedy = "correct source.path, or let the service's user read it"
-            return Outcome(name, "failed", f"cannot list {path}: {error.strerror}; {remedy}"), None
-        if source.layout.pending:
-            cause = "it does not say when it was recorded, or a simulator wrote it"
-            return Outcome(name, "failed", f"{newest} cannot pass for live: {cause}"), played
-        age_s = max(0.0, time.time() - files[newest].st_mtime)
-        seen = f"{newest.name} is the newest file of {len(files)}, and {age_s / 60:,.0f} min old"
-        if age_s > 2 * (section.every_s or _OLD_S / 2):
-            return Outcome(name, "warning", f"{seen}; check that the logger delivers"), played
-        return Outcome(name, "ok", seen), played
+        faults = self.source.faults if isinstance(self.source, LiveSource) else {}
+        yield from judge(layout, heard, faults, self._settings.sensors)
 
 
 def _refuse_hidden(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Reads each source on a thread that does nothing else, and knows which of them deliver."""
 
+import math
 import threading
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -57,11 +58,22 @@ class Reader(Worker[None]):
         """As a share of the buffer."""
         self._started = False
         self._lost_s: float | None = None
+        self._due_s = -math.inf
+        """When the pipeline should take its next block, once one has brought values."""
 
     @property
     def trouble(self) -> str | None:
         # A path in it may hold bytes that are not text, which no message can carry.
         return (trouble := self.crash or self.source.trouble) and printable(trouble)
+
+    def shortfall(self, stale_after_s: float) -> str | None:
+        """Why it cannot be said to measure now, long before that is an alarm. For any thread."""
+        # A logger's silence may be its rhythm, and its source says when it is not.
+        silent = not self.stored and self.clock.monotonic() - self._due_s > stale_after_s
+        words = (
+            "the service is getting no data from it; wait if it has just started, or see its log"
+        )
+        return self.trouble or (words if silent else None)
 
     @property
     def silent_s(self) -> float:
@@ -116,6 +128,9 @@ class Reader(Worker[None]):
 
     def take(self) -> Block:
         block = self.blocks.popleft()
+        # A bus that has never answered still delivers blocks, which only carry the time.
+        if block.samples.size or block.readings or self._due_s > -math.inf:
+            self._due_s = self.clock.monotonic() + block.pause_s
         self.taken_s += (block.gap_s or 0) + block.duration_s
         with self._room:
             self._buffered -= _share(block)

@@ -137,13 +137,15 @@ class Service:
         """A local request's answer; see ``control``."""
         match request:
             case {"request": "status"}:
-                delivery = self._engine.delivery
+                delivery, readers = self._engine.delivery, self._engine.readers
+                stale_after_s = self._in_force.settings.alarms.stale_after_s
                 return {
                     "status": delivery.report.status().model_dump(mode="json"),
                     "offline": delivery.offline,
                     "current": [row.payload for row in dict(delivery.outbox.current).values()],
                     "models": self._in_force.choice.model_dump(),
                     "doubt": delivery.doubt,
+                    "sources": [each.shortfall(stale_after_s) for each in readers],
                 }
             case {"request": "command", "command": dict() as fields}:
                 return {"detail": self._ask(Operate(_local_command(fields)))}
