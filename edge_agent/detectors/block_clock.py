@@ -15,9 +15,9 @@ class BlockClock:
     now_s: float = 0.0
     end_time_s: float | None = None
 
-    def runs_into(self, block: Block) -> bool:
-        """Whether the block begins where the last one ended."""
-        return self.end_time_s is not None and abs(block.time_s - self.end_time_s) <= _RESTART_S
+    def has_passed(self, block: Block) -> bool:
+        """Whether the block is older than the last one."""
+        return self.end_time_s is not None and block.time_s < self.end_time_s - _RESTART_S
 
     def advance(self, block: Block) -> float:
         """Returns the time of the block's start."""

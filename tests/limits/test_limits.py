@@ -44,6 +44,11 @@ class Bearing:
         self.said += self.pipeline.feed(self.block(np.concatenate(stretches), **flags))
         return self
 
+    def after_a_gap(self, gap_s, values, **flags):
+        self.time_s += gap_s
+        self.said += self.pipeline.feed(replace(self.block(values, **flags), gap_s=gap_s))
+        return self
+
     def reset(self):
         expires = datetime(2100, 1, 1, tzinfo=UTC)
         command = Command(id="1", action="reset", alarm="limit-bearing", by="op", expires=expires)
@@ -244,9 +249,7 @@ def test_a_step_just_over_a_rate_limit_is_found_at_any_interval(interval_s):
 def test_a_step_in_a_short_recording_passes_a_rate_limit():
     """The reading before this recording is hours old."""
     gateway = Bearing({"change_per_h": {"major": 5}}).read([10] * 600)
-    gateway.time_s += 4 * 3600
-    block = replace(gateway.block([10] * 200 + [18] * 400), gap_s=4 * 3600.0)
-    gateway.said += gateway.pipeline.feed(block)
+    gateway.after_a_gap(4 * 3600.0, [10] * 200 + [18] * 400)
     assert gateway.events == [("raised", "major")]
 
 
@@ -271,3 +274,26 @@ def test_the_limits_of_one_table_do_not_vouch_for_those_of_another():
             pipeline.feed(Block(nothing, 1.0, START_S + 60 * minute, None, readings), source)
         conditions.append(pipeline.current()[0].condition)
     assert (conditions[0], conditions[-1]) == ("healthy", "unknown")
+
+
+def test_a_critical_limit_that_was_passed_in_late_rows_calls_when_it_is_passed_again():
+    gateway = Bearing().read([10] * 60, [65] * 60, late=True).read([10] * 200, [65] * 60)
+    assert gateway.events[-1] == ("escalated", "critical")
+
+
+def test_a_step_across_a_gap_passes_a_rate_limit_although_its_file_is_late():
+    gateway = Bearing({"change_per_h": {"major": 5}}).read([10] * 600)
+    assert gateway.after_a_gap(1800.0, [30] * 600, late=True).events == [("raised", "major")]
+
+
+@pytest.mark.parametrize("rate_hz", [1 / 3600, 1 / 600])
+def test_one_wild_reading_after_a_gap_passes_no_rate_limit(rate_hz):
+    gateway = Bearing({"change_per_h": {"major": 1}}, rate_hz).read([10] * 20)
+    assert gateway.after_a_gap(36_000.0, [2] + [10] * 20).events == []
+
+
+def test_noise_of_a_fifth_of_a_rate_limit_is_seldom_in_doubt():
+    noise = np.random.default_rng(0).normal(0, 0.2, 1440)
+    gateway = Bearing({"change_per_h": {"major": 1}}, 1 / 60).read(10 + noise)
+    assert gateway.events == []
+    assert sum(state.condition == "healthy" for state in gateway.of("state")) <= 2

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from edge_agent.detectors.movement.series import Series
 from edge_agent.detectors.table import DetectorTable
 from edge_agent.pipeline.core import Evidence, Pipeline
 from edge_agent.settings import Settings
@@ -104,3 +105,10 @@ def test_a_fixed_bearing_on_a_coarse_gauge_is_watched():
     """One step of the gauge is no movement."""
     assert 0 <= _hours_to_alarm(10 + 20.0 * (HOURS >= FAULT_AT)) <= 24
     assert _hours_to_alarm(10 + 1.0 * (HOURS >= FAULT_AT)) == np.inf
+
+
+def test_one_far_hour_beyond_a_gap_is_no_travel_that_a_sound_bearing_missed():
+    series = Series.learned(TIMES_S, TRAVEL_MM, READ_C, 1.0)
+    hours_mm = series.unit * np.append(-3, np.linspace(0, 0.1, 11))
+    series.recent = list(zip(hours_mm, hours_mm, strict=True))
+    assert series.seized_hours() == 0

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +17,8 @@ from edge_agent.signals import Channel, Floats
 
 _HOUR_S = 3600.0
 _PAST_EVERY_S = 60.0
-# The first reference for a rate is the median of this many frames, since one may be wild.
-_FIRST_FRAMES = 3
 # The default deadband, as a share of the smallest limit's size.
 _DEADBAND_SHARE = 0.05
-# Among so many of an hour's values, the lowest and the highest may be wild and are left out.
-_ENOUGH_TO_TRIM = 4
 # An alarm tells of a further reading once that is a deadband further, and at least by this share.
 _LEAST_FURTHER = 0.01
 # What a milder limit counts for beside a latched one, so that passing that again is far worse.
@@ -53,9 +48,8 @@ class Standing:
     """Where one channel stands against its limits."""
 
     thresholds: dict[str, Threshold] = field(default_factory=dict)
-    first: list[tuple[float, float]] = field(default_factory=list)
     past: list[tuple[float, float]] = field(default_factory=list)
-    """Times and values of the last hour, without those that were in doubt."""
+    """Times and values of the last hour, and two before it, without those that were in doubt."""
     references: list[tuple[float, float]] = field(default_factory=list)
     """The values that a rate is measured from, each with the hours that a change is spread over."""
     read_s: float | None = None
@@ -70,11 +64,43 @@ class Standing:
         """Whether a delay is running towards an alarm."""
         return any(each.pending_s and not each.passed for each in self.thresholds.values())
 
+    def remember(self, now_s: float, value: float) -> None:
+        past = self.past
+        if not past or now_s - past[-1][0] >= _PAST_EVERY_S:
+            past.append((now_s, value))
+        while len(past) > 2 and past[2][0] <= now_s - _HOUR_S:
+            del past[0]
+
     def note_passing(self, key: str, severity: Severity) -> None:
         if severity == "critical":
             self.latched, self.passed_since = key, False
         elif self.latched and not self.thresholds[self.latched].passed:
             self.passed_since = True
+
+
+def _references(
+    past: list[tuple[float, float]], now_s: float, latest: float
+) -> list[tuple[float, float]]:
+    """The value of an hour ago, and the lowest and the highest since.
+
+    Each is the median of itself and its neighbours, which keeps a step and drops a wild reading.
+    """
+    if len(past) < 2:
+        return []
+    times_s, values = np.transpose([*past, (now_s, latest)])
+    steady = np.sort([values[:-2], values[1:-1], values[2:]], axis=0)[1]
+    hours = np.maximum((now_s - times_s[1:-1]) / _HOUR_S, 1)
+    oldest = max(int(np.count_nonzero(hours > 1)) - 1, 0)
+    references = [(float(steady[oldest]), float(hours[oldest]))]
+    if len(since := steady[oldest + 1 :]):
+        references += [(float(since.min()), 1.0), (float(since.max()), 1.0)]
+    return references
+
+
+def _moved(standing: Standing, values: Floats, sign: int) -> Floats:
+    """How far each reading has gone that way within an hour."""
+    changes = [sign * (values - value) / hours for value, hours in standing.references]
+    return np.asarray(np.max(changes or [0 * values], axis=0))
 
 
 def _levels(limit: LimitSettings, channel: Channel, quantities: Sequence[Quantity]) -> list[_Level]:
@@ -128,10 +154,14 @@ class ChannelLimits:
         # However rare the readings are, one alone covers no more than half of the delay.
         usual_s = 1 / self.channel.rate_hz if self.channel.rate_hz else math.inf
         spans_s = np.minimum(np.where(steps_s > 0, steps_s, usual_s), self.delay_s / 2)
-        changes = self._changes(standing, float(times_s[0]), values) if self._rates else values
+        if self._rates:
+            latest = float(times_s[0]), float(np.median(values))
+            # They stand still during a delay, so that a step is confirmed from where it began.
+            if not self._rate_in_doubt(standing):
+                standing.references = _references(standing.past, *latest)
         for key, level in self._levels.items():
             sign = _SIGNS[level.kind]
-            moved = (sign * changes).max(axis=0) if level.is_rate else sign * values
+            moved = _moved(standing, values, sign) if level.is_rate else sign * values
             excess = moved - sign * level.value
             threshold = standing.thresholds.setdefault(key, Threshold())
             passed = threshold.passed
@@ -148,37 +178,12 @@ class ChannelLimits:
                     del standing.thresholds[f"{key} further"]
             else:
                 standing.thresholds.pop(f"{key} further", None)
-        if self._rates:
-            self._remember(standing, float(times_s[0]), values)
+        if self._rates and not self._rate_in_doubt(standing):
+            standing.remember(*latest)
 
     def _rate_in_doubt(self, standing: Standing) -> bool:
         thresholds = (standing.thresholds.get(key, Threshold()) for key in self._rates)
         return any(each.pending_s and not each.passed for each in thresholds)
-
-    def _changes(self, standing: Standing, now_s: float, values: Floats) -> Floats:
-        """(references, readings) From an hour ago, and from the lowest and highest value since.
-
-        The references stand still during a delay, so that a step is confirmed from where it began.
-        """
-        past = standing.past
-        if past and not self._rate_in_doubt(standing):
-            while len(past) > 1 and past[1][0] <= now_s - _HOUR_S:
-                del past[0]
-            standing.references = [(past[0][1], max(1.0, (now_s - past[0][0]) / _HOUR_S))]
-            if since := sorted(value for _, value in past[1:]):
-                trimmed = int(len(since) >= _ENOUGH_TO_TRIM)
-                standing.references += [(since[trimmed], 1.0), (since[-1 - trimmed], 1.0)]
-        changes = [(values - value) / hours for value, hours in standing.references]
-        return np.array(changes or [0 * values])
-
-    def _remember(self, standing: Standing, now_s: float, values: Floats) -> None:
-        if not standing.past:
-            standing.first.append((now_s, float(np.median(values))))
-            if len(standing.first) == _FIRST_FRAMES:
-                times_s, firsts = zip(*standing.first, strict=True)
-                standing.first, standing.past = [], [(median(times_s), median(firsts))]
-        elif now_s - standing.past[-1][0] >= _PAST_EVERY_S and not self._rate_in_doubt(standing):
-            standing.past.append((now_s, float(np.median(values))))
 
     def _told(self, standing: Standing) -> str | None:
         """The worst limit that stands passed, or a critical one that was and awaits its reset."""

@@ -73,16 +73,11 @@ class Limits:
         return [self._finding(state, max(tripped_s, default=state.clock.now_s))]
 
     def _state_for(self, block: Block) -> _Saved:
-        """Readings that follow each other are judged together, whether they came late or not."""
-        if self._present.clock.runs_into(block):
+        """Readings that come in their order are judged together, however late they are."""
+        if not (block.late and self._present.clock.has_passed(block)):
             return self._present
-        if block.late:
-            self._late = self._late if block.gap_s is None else _Saved()
-            return self._late
-        latched = any(each.latched for each in self._present.channels.values())
-        if self._late.clock.runs_into(block) and not latched:
-            self._present, self._late = self._late, _Saved()
-        return self._present
+        self._late = self._late if block.gap_s is None else _Saved()
+        return self._late
 
     def _finding(self, state: _Saved, at_s: float) -> Finding:
         concerns, lasts_s, now_s = [], {}, state.clock.now_s

@@ -52,6 +52,11 @@ def _tame(times_s: Floats, values: Floats, mean_c: Floats) -> Mask:
     return kept
 
 
+def _travel(values: Floats) -> float:
+    """Without the highest and the lowest, which may be wild, or alone beyond a gap."""
+    return float(np.ptp(np.sort(values)[1:-1]))
+
+
 class Series(Stored):
     zero: float
     unit: float
@@ -103,10 +108,10 @@ class Series(Stored):
         """
         values, expected = np.transpose(self.recent[::-1])
         for hours in _SEIZED_HOURS:
-            travel = np.ptp(expected[:hours])
-            if len(values) >= hours and travel > _SEIZED_DEGREES / _DEGREES_A_UNIT * self.unit:
-                # Without the highest and the lowest, which may be wild.
-                ranked = np.sort(values[:hours])
-                if ranked[-2] - ranked[1] < _SEIZED_SHARE * travel:
-                    return hours
+            if len(values) < hours:
+                break
+            moved, travel = _travel(values[:hours]), _travel(expected[:hours])
+            worth = travel > _SEIZED_DEGREES / _DEGREES_A_UNIT * self.unit
+            if worth and moved < _SEIZED_SHARE * travel:
+                return hours
         return 0
