@@ -26,7 +26,7 @@ class Aftermath:
         self._modes: list[ModeReading] = []
         self._shaking = False
         self._struck_s: float | None = None
-        """The alarms' clock at the latest impact whose modes are still to be compared."""
+        """The time of the latest impact whose modes are still to be compared."""
 
     def note(self, finding: Finding, at_s: float) -> None:
         """An impact lasts from its first report until its waveform is whole."""

@@ -334,9 +334,8 @@ class Pipeline:
                 )
             )
         if finding.modes:
-            end_s = self._alarm_clock_s(at)
-            start_s = end_s - detector.spec.duration_s
-            outputs += self._aftermath.hear(short_modes(finding.modes), start_s, end_s)
+            start_s = at.time_s - detector.spec.duration_s
+            outputs += self._aftermath.hear(short_modes(finding.modes), start_s, at.time_s)
         return outputs + self._note_finding(at, detector, finding, None)
 
     def _alarm_clock_s(self, at: Moment) -> float:
@@ -350,7 +349,7 @@ class Pipeline:
         if not at.late:
             self._state.hear(name, finding, self._alarm_clock_s(at) + at.pause_s)
             self._alarms.only(name, finding.concerns)
-        self._aftermath.note(finding, self._alarm_clock_s(at))
+        self._aftermath.note(finding, at.time_s)
         if view := finding.baseline:
             outputs.append(Baseline(**self._stamp.envelope(), **vars(view)))
         for concern in finding.concerns:
