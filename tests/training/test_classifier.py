@@ -94,8 +94,15 @@ def test_evidence_is_dropped_on_reset_and_for_another_model(bundle, story):
     detector, other = classifier(bundle), classifier(replace(bundle, model=bundle.model + b"\0"))
     findings(detector, story("ddddd"))
     other.restore(detector.save())
-    detector.reset("anomaly", None)
+    detector.reset("damage", None)
     assert [findings(each, story("d"))[0].concerns for each in (detector, other)] == [(), ()]
+
+
+def test_resetting_an_anomaly_keeps_the_evidence_of_damage(bundle, story):
+    detector = classifier(bundle)
+    findings(detector, story("n" * 8 + "dddd"))
+    detector.reset("anomaly", None)
+    assert [each.type for each in findings(detector, story("d"))[0].concerns] == ["damage"]
 
 
 def test_silence_between_blows_is_no_evidence_but_health_expires(bundle, story):

@@ -209,7 +209,9 @@ class Classifier:
         return "unknown", doubt or "too few healthy windows so far"
 
     def reset(self, alarm_type: AlarmType, channel: str | None) -> None:
-        self._evidence = _Evidence(model=self._id)
+        """Whoever resets an anomaly has not looked for the damage that is building beside it."""
+        kept = {"damage", "votes", "suspect", "damaged"} if alarm_type == "anomaly" else set()
+        self._evidence = _Evidence(model=self._id, **self._evidence.model_dump(include=kept))
 
     def save(self) -> SavedState:
         return self._evidence.dump()
