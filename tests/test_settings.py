@@ -60,6 +60,8 @@ def test_the_example_has_every_source_and_every_key(tmp_path):
         (LEAST + "source: {type: simulator, start: 2025-15-01}", "source.start: '2025-15-01' is"),
         (LEAST + "detectors: [{use: './scour.py:Watch'}]", "write module:Class, with no folder"),
         (LEAST + "source: {type: custom, use: json}", "that is a module; name its class too"),
+        (LEAST + "modes:\n  foo:", "modes.foo: unknown key"),
+        (LEAST + "structure: {sensors: {'CH:1': {xm: 1}}}", "CH:1.xm: unknown key"),
         (LEAST + "mqtt: localhost", "mqtt: should be a section"),
         (LEAST + "source: {type: usb}", "source.type: 'usb' is not one of 'ni'"),
         (LEAST + "source: {type: replay, file: [a]}", "source.file: unknown key; did you mean"),
@@ -114,13 +116,17 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 
 @pytest.mark.parametrize("typed", ["password:hunter2", "password: hun,ter2"])
 def test_a_password_that_is_read_as_a_key_is_not_quoted(tmp_path, typed):
-    with pytest.raises(UserError, match=r"mqtt.*(space|quotes)") as raised:
+    with pytest.raises(UserError, match="did you mean 'password_file'") as raised:
         load(tmp_path, LEAST + f"mqtt: {{username: a, {typed}}}")
     assert "ter2" not in str(raised.value)
 
 
-def test_a_word_that_yaml_takes_for_a_switch_or_a_date_is_read_by_its_setting(tmp_path):
-    text = "site: NO\ngateway: 2026-05-01\nimpact: {enabled: Off}\nmqtt: {tls: TRUE}"
-    settings = load(tmp_path, text)
-    assert (settings.site, settings.gateway) == ("NO", "2026-05-01")
-    assert (settings.impact.enabled, settings.mqtt.tls) == (False, True)
+def test_a_word_that_yaml_takes_for_a_switch_is_read_by_its_setting(tmp_path):
+    settings = load(tmp_path, "site: NO\ngateway: g\nimpact: {enabled: Off}\nmqtt: {tls: TRUE}")
+    assert (settings.site, settings.impact.enabled, settings.mqtt.tls) == ("NO", False, True)
+
+
+@pytest.mark.parametrize("start", ["2025-01-05T09:00:00Z", "2025-1-5 10:00:00 +01"])
+def test_a_time_may_be_written_in_any_way_that_yaml_knows(tmp_path, start):
+    source = load(tmp_path, LEAST + f"source:\n  type: simulator\n  start: {start}").source
+    assert source.start.timestamp() == 1_736_067_600

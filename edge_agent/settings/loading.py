@@ -41,15 +41,22 @@ class _Loader(yaml.SafeLoader):
         number = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
         return number if str(number) == node.value else node.value
 
-    def construct_text(self, node: yaml.ScalarNode) -> object:
+    def construct_switch(self, node: yaml.ScalarNode) -> object:
+        """Leaves on and off as text, since a limit of "off" would otherwise be one of 0."""
         return node.value
+
+    def construct_date(self, node: yaml.ScalarNode) -> object:
+        """Leaves an impossible one as text, so that the error names its setting."""
+        try:
+            return self.construct_yaml_timestamp(node)
+        except ValueError:
+            return node.value
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
-# As text, these are read by their own setting. A limit of "off" would otherwise be one of 0.
-_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_text)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_text)
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_switch)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_date)
 
 
 def load_section(section: type[S], path: Path) -> S:
@@ -154,20 +161,25 @@ def _without_address(text: str) -> str:
     return re.sub(r"[\w+-]*://.*", "<an address>", text, flags=re.DOTALL)
 
 
+def _unknown_key(key: str, typed: str, value: object, allowed: list[str]) -> str:
+    """A password that lacks the space after its colon, or holds a comma, is read as a key."""
+    holder, (name, colon, _) = key.removesuffix(_without_address(typed)), typed.partition(":")
+    if colon and name in allowed:
+        return f"{holder}{name}: put a space after its colon"
+    name = _without_address(typed).partition(":")[0]
+    if close := difflib.get_close_matches(name.lower(), allowed, 1):
+        return f"{holder}{name}: unknown key; did you mean '{close[0]}'?"
+    if value is None and any("password" in each for each in allowed):
+        return f"{holder[:-1]}: has an unknown key with no value; put text with a comma in quotes"
+    return f"{holder}{name}: unknown key; use one of {', '.join(allowed)}"
+
+
 def _describe(section: type[Section], problem: ErrorDetails) -> str:
     key, allowed = _locate(section, problem["loc"])
     key = _without_address(key)
     match problem["type"]:
         case "extra_forbidden":
-            close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), allowed, 1)
-            # A password that lacks its space after the colon, or holds a comma, is read as a key.
-            if ":" in key:
-                return f"{key.partition(':')[0]}: put a space after its colon"
-            if problem["input"] is None and not close:
-                holder = key.removesuffix(str(problem["loc"][-1])).removesuffix(".")
-                return f"{holder}: holds a word with no value; put a value with a comma in quotes"
-            fix = f"did you mean '{close[0]}'?" if close else f"use one of {', '.join(allowed)}"
-            return f"{key}: unknown key; {fix}"
+            return _unknown_key(key, str(problem["loc"][-1]), problem["input"], allowed)
         case "missing":
             return f"{key}: missing; add it as config.example.yaml shows"
         case "union_tag_not_found":
