@@ -10,6 +10,7 @@ _SCRATCH = tempfile.TemporaryDirectory(prefix="edge-agent-tests-")
 os.environ["RUNTIME_DIRECTORY"] = _SCRATCH.name
 
 import pytest  # noqa: E402
+import structlog  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from hypothesis.internal.conjecture import providers  # noqa: E402
 
@@ -19,6 +20,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Hypothesis draws on constants in whatever modules are loaded, which would undo the seed.
 providers._get_local_constants = lambda: providers._local_constants
+
+
+@pytest.fixture(autouse=True)
+def _usual_log():
+    """A command that runs in this process sets the log's level, which the next test would keep."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")
