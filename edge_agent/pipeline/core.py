@@ -346,7 +346,9 @@ class Pipeline:
     ) -> list[Output]:
         name, outputs = detector.name, list[Output]()
         self._digests[at.source].add(finding)
-        if not at.late:
+        if at.late:
+            self._state.hear_late(name, finding)
+        else:
             self._state.hear(name, finding, self._alarm_clock_s(at) + at.pause_s)
             self._alarms.only(name, finding.concerns)
         self._aftermath.note(finding, at.time_s)

@@ -29,6 +29,7 @@ class _View:
     reason: str
     label: str | None = None
     valid_until_s: float = math.inf
+    late: bool = False
 
 
 class _Decision(NamedTuple):
@@ -83,6 +84,14 @@ class StateKeeper:
         lasts_s = math.inf if finding.standing == "suspect" else finding.valid_for_s
         label = finding.label if finding.condition == "healthy" else None
         self._views[detector] = _View(finding.standing, finding.reason, label, measured_s + lasts_s)
+
+    def hear_late(self, detector: str, finding: Finding) -> None:
+        """Old data never shows health. It may raise a doubt, and can end only one of its own."""
+        view = self._views.get(detector)
+        if view and view.late:
+            del self._views[detector]
+        if finding.standing == "suspect" and (not view or view.late or view.standing != "suspect"):
+            self._views[detector] = _View("suspect", finding.reason, late=True)
 
     def forget(self, detector: str | None) -> None:
         """After a reset, health is earned anew. What other detectors suspect stands."""

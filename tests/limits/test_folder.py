@@ -1,11 +1,12 @@
 import json
 import os
 from datetime import UTC, datetime
+from itertools import pairwise
 from threading import Event
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from edge_agent.detectors.table import DetectorTable
@@ -216,3 +217,29 @@ def test_the_old_rows_of_a_table_that_is_up_to_date_are_never_healthy(tmp_path):
     assert "healthy" not in {state.condition for state in gateway.of("state")}
     events = [each.event for each in gateway.of("alarm") if each.type == "limit"]
     assert [event for event in events if event != "updated"] == ["raised"]
+
+
+_DELIVERY = st.tuples(
+    st.lists(st.sampled_from([10, 10, 55]), min_size=2, max_size=8),
+    st.sampled_from([0, 0, 4000, 90_000]),
+    st.booleans(),
+)
+
+
+@example([([10] * 4, 4000, False), ([10, 55], 0, False)], 600)
+@given(st.lists(_DELIVERY, min_size=1, max_size=5), st.sampled_from([60, 600, 3600]))
+def test_no_run_of_deliveries_hides_a_passed_limit(tmp_path_factory, deliveries, step_s):
+    """Each brings some rows, may be late, and may meet a gateway that has just restarted."""
+    gateway = Gateway(tmp_path_factory.mktemp("logger")).drop("a.csv", HEADER)
+    values = []
+    for rows, late_s, restarts in [([10] * 3, 0, False), *deliveries]:
+        text = table(NOON_S + step_s * len(values), rows, step_s).removeprefix(HEADER)
+        values += rows
+        due_s = NOON_S + step_s * (len(values) - 1) + late_s
+        gateway.wait(max(due_s - gateway.clock.time(), 0))
+        if restarts:
+            gateway.restart()
+        gateway.drop("a.csv", text, "a").wait()
+        assert values[-1] == 10 or gateway.state.condition != "healthy"
+        raised = any(each.type == "limit" for each in gateway.of("alarm"))
+        assert raised == ((55, 55) in pairwise(values))

@@ -297,3 +297,10 @@ def test_noise_of_a_fifth_of_a_rate_limit_is_seldom_in_doubt():
     gateway = Bearing({"change_per_h": {"major": 1}}, 1 / 60).read(10 + noise)
     assert gateway.events == []
     assert sum(state.condition == "healthy" for state in gateway.of("state")) <= 2
+
+
+def test_late_rows_may_raise_a_doubt_and_end_it_but_earn_no_health():
+    gateway = Bearing(rate_hz=1 / 600).read([10] * 5).read([95], late=True)
+    assert gateway.state.reason == "may be beyond a limit: bearing"
+    assert gateway.read([10], late=True).state.reason == "waiting for enough data to judge"
+    assert gateway.read([10]).state.condition == "healthy"

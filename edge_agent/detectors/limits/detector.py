@@ -68,7 +68,7 @@ class Limits:
                 tripped_s += watched.read(standing, times_s, readings.values[known])
                 if state is self._late:
                     standing.latched = None
-                elif not (block.late or name in self._cleared or standing.in_doubt):
+                elif name not in self._cleared and not standing.in_doubt:
                     self._cleared.add(name)
         return [self._finding(state, max(tripped_s, default=state.clock.now_s))]
 
