@@ -140,7 +140,8 @@ class Pipeline:
             case Minute():
                 self.progress[at.source].advance(step.reached)
                 return [self._summary(at.source, step.levels)]
-        outputs += self._settle()
+        # A frame's findings come before its check, which ends a wait that may have lasted a day.
+        outputs += self._update() if isinstance(step, Found) else self._settle()
         if isinstance(step, Measured) and step.window is None:
             outputs.append(self._summary(at.source, Levels(step.detector.spec.duration_s)))
         return outputs
@@ -252,9 +253,12 @@ class Pipeline:
                 return intake.readings.value(name, intake.timeline.elapsed_s(intake.timeline.count))
         return math.nan
 
+    def _update(self) -> list[Output]:
+        return [*self._alarms.tick(), *self._state.update()]
+
     def _settle(self) -> list[Output]:
-        cleared = self._alarms.tick()
-        outputs: list[Output] = [*cleared, *self._state.update()]
+        """``_update``, and the alarm for a state that has been unknown for too long."""
+        outputs = self._update()
         state, blind_s = self._state.message, self._state.blind_s()
         if state is None or blind_s is None:
             self._alarms.absent(None, "system", None)

@@ -230,7 +230,7 @@ def test_another_limit_calls_while_a_critical_one_awaits_its_reset():
     assert gateway.read([61] * 60).events.count(("escalated", "critical")) == calls + 1
 
 
-@pytest.mark.parametrize("interval_s", [600, 3600, 6 * 3600, 12 * 3600])
+@pytest.mark.parametrize("interval_s", [600, 3600, 6 * 3600, 24 * 3600])
 def test_a_slow_logger_is_healthy_until_a_reading_awaits_its_confirmation(interval_s):
     gateway = Bearing(rate_hz=1 / interval_s).read([10] * 30)
     assert [state.condition for state in gateway.of("state")] == ["unknown", "healthy"]
