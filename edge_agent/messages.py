@@ -200,6 +200,18 @@ class Alarm(Durable):
     """Observed against expected. After an impact, ``expected_hz`` is the frequency before it."""
 
     @property
+    def raised_by(self) -> str | None:
+        """Its ``detector``. An alarm stored in version 1 names none, but its type tells."""
+        anomaly = "baseline" if self.modes else "classifier"
+        by_type = {
+            "damage": "classifier",
+            "anomaly": anomaly,
+            "impact": "impact",
+            "sensor": "sensors",
+        }
+        return self.detector or by_type.get(self.type)
+
+    @property
     def latches(self) -> bool:
         """Whether only a person's reset ends it."""
         critical_limit = self.type == "limit" and self.severity == "critical"

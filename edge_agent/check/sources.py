@@ -18,6 +18,7 @@ from edge_agent.settings import Settings, SourceSettings
 from edge_agent.settings.folder import FolderSettings
 from edge_agent.signals import Layout
 from edge_agent.sources import Source, open_source
+from edge_agent.sources.folder import HALF_WRITTEN_S
 from edge_agent.sources.folder_watch import FolderWatch
 from edge_agent.sources.live import LiveSource, SampledSource
 
@@ -25,8 +26,6 @@ _HIDDEN_FROM_THE_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 """By ProtectHome and PrivateTmp in its unit."""
 _FILES_READ = 3
 """The fewest from which the source learns a logger's rhythm, as it distrusts the first."""
-_BEING_WRITTEN_S = 60.0
-"""A file that changed so lately may be cut only because its logger has not finished."""
 
 
 class SourceCheck:
@@ -106,7 +105,7 @@ class SourceCheck:
             yield Outcome(name, "failed", trouble)
         # A running service has learned how often the logger delivers, which files may not show.
         elif tail.trouble and not (running and tail.layout):
-            unfinished = time.time() - files[paths[-1]].st_mtime < _BEING_WRITTEN_S
+            unfinished = time.time() - files[paths[-1]].st_mtime < HALF_WRITTEN_S
             yield Outcome(
                 name, "warning" if unfinished and not tail.late else "failed", tail.trouble
             )

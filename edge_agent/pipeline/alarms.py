@@ -46,10 +46,7 @@ class _Entry:
 
 
 def _attributed(alarm: Alarm) -> Alarm:
-    """An alarm stored in version 1 does not say what raised it, but its type does."""
-    anomaly = "baseline" if alarm.modes else "classifier"
-    by_type = {"damage": "classifier", "anomaly": anomaly, "impact": "impact", "sensor": "sensors"}
-    return alarm.model_copy(update={"detector": alarm.detector or by_type.get(alarm.type)})
+    return alarm.model_copy(update={"detector": alarm.raised_by})
 
 
 class _Saved(Checkpoint):

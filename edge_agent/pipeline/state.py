@@ -88,10 +88,12 @@ class StateKeeper:
     def hear_late(self, detector: str, finding: Finding) -> None:
         """Old data never shows health. It may raise a doubt, and can end only one of its own."""
         view = self._views.get(detector)
-        if view and view.late:
-            del self._views[detector]
-        if finding.standing == "suspect" and (not view or view.late or view.standing != "suspect"):
+        if view and view.standing == "suspect" and not view.late:
+            return
+        if finding.standing == "suspect":
             self._views[detector] = _View("suspect", finding.reason, late=True)
+        elif view and view.late:
+            del self._views[detector]
 
     def forget(self, detector: str | None) -> None:
         """After a reset, health is earned anew. What other detectors suspect stands."""

@@ -92,9 +92,7 @@ def alarm_title(alarm: Alarm) -> str:
 
 def is_modal(alarm: Alarm) -> bool:
     """Whether it is the baseline's anomaly. Another detector's may be of any quantity."""
-    # Release 0.1.0 named no detector, and only its baseline gave an anomaly modes.
-    by_baseline = alarm.detector == "baseline" if alarm.detector else bool(alarm.modes)
-    return alarm.type == "anomaly" and by_baseline
+    return alarm.type == "anomaly" and alarm.raised_by == "baseline"
 
 
 def _size(anomaly: Alarm) -> int:

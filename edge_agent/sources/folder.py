@@ -28,7 +28,7 @@ _POLL_S = 1.0
 # Listing a folder of years takes a while, and may have this share of the time.
 _LISTING_SHARE = 0.02
 # A file that cannot be read for this long is bad, and not merely half written.
-_HALF_WRITTEN_S = 60.0
+HALF_WRITTEN_S = 60.0
 # No file holds data from this long after it was last written, whatever its logger's time zone.
 _CLOCKS_DIFFER_S = 86400.0
 # A logger's clock may run this far ahead before its data says nothing of the present.
@@ -159,7 +159,7 @@ class FolderSource:
 
     def _refuse(self, path: Path, why: str, ahead_s: float = math.inf) -> None:
         known = self._refused.get(path)
-        from_s = known.shown_from_s if known else self._clock.monotonic() + _HALF_WRITTEN_S
+        from_s = known.shown_from_s if known else self._clock.monotonic() + HALF_WRITTEN_S
         self._refused[path] = _Refusal(from_s, printable(why), ahead_s)
 
     def _is_ahead(self, time_s: float) -> bool:
@@ -173,7 +173,7 @@ class FolderSource:
             return _File(path, playlist)
         except Exception as error:  # noqa: BLE001 - no file may keep the others from being read
             self._refuse(path, str(error) if isinstance(error, UserError) else f"{path}: {error!r}")
-            self._unopened[path] = self._clock.monotonic() + _HALF_WRITTEN_S
+            self._unopened[path] = self._clock.monotonic() + HALF_WRITTEN_S
             return None
 
     def _brings_new_channels(self, file: "_File") -> bool:
